@@ -1,10 +1,18 @@
 """Settings of a search, checked once and then frozen."""
 
-from dataclasses import dataclass
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, fields
+from difflib import get_close_matches
+from numbers import Integral, Real
+from typing import Any
+
+from mlsr.errors import MlsrError
 
 PAPER_OPERATORS = ("+", "-", "*", "/", "**")
 DEFAULT_OPERATORS = (*PAPER_OPERATORS, "exp", "log", "sqrt")
 ALL_OPERATORS = (*DEFAULT_OPERATORS, "sin", "cos")
+VARIANCES = ("common", "group", "power")
 
 
 @dataclass(frozen=True)
@@ -27,3 +35,84 @@ class Settings:
     decreasing: tuple[str, ...] = ()
     positive: bool = False
     seed: int = 0
+
+    def __post_init__(self) -> None:
+        check_choice("method", self.method, ("mixed", "paper"))
+        check_choice("aggregate", self.aggregate, ("harmonic", "arithmetic"))
+        check_choice("variance", self.variance, (None, *VARIANCES))
+        plain: dict[str, Any] = {
+            "head": check_count("head", self.head),
+            "max_parameters": check_count("max_parameters", self.max_parameters),
+            "max_size": check_count("max_size", self.max_size),
+            "seed": check_count("seed", self.seed, least=0),
+            "effort": _check_positive("effort", self.effort),
+            "time_limit": None if self.time_limit is None else _check_positive("time_limit", self.time_limit),
+            "operators": None if self.operators is None else _check_operators(self.operators),
+            **{name: check_flag(name, getattr(self, name)) for name in ("textbook", "prune", "positive")},
+            **{name: check_names(name, getattr(self, name)) for name in ("require", "increasing", "decreasing")},
+        }
+        for name, value in plain.items():
+            object.__setattr__(self, name, value)
+        if both := sorted(set(self.increasing) & set(self.decreasing)):
+            raise MlsrError(f"{both[0]!r} is in both increasing= and decreasing=. Keep it in one.")
+        if self.method == "mixed" and self.aggregate != "harmonic":
+            raise MlsrError('aggregate= belongs to the published algorithm. Add method="paper", or leave it out.')
+        if self.method == "paper" and self.variance is not None:
+            raise MlsrError('method="paper" fits each group apart and has no variance model. Leave out variance=.')
+
+    @classmethod
+    def from_keywords(cls, keywords: Mapping[str, Any]) -> "Settings":
+        """Build settings from a call's keywords, naming the nearest setting for a misspelt one."""
+        known = [field.name for field in fields(cls)]
+        for name in keywords:
+            if name not in known:
+                raise MlsrError(f"There is no setting {name!r}. {suggest(name, known)}")
+        return cls(**keywords)
+
+
+def suggest(name: object, known: Sequence[str]) -> str:
+    """Write the sentence that follows an unknown name: the nearest known one, or else all of them."""
+    nearest = get_close_matches(str(name), known, n=1)
+    return f"Did you mean {nearest[0]!r}?" if nearest else f"Choose from {', '.join(map(repr, known))}."
+
+
+def check_choice(name: str, value: object, choices: Sequence[str | None]) -> None:
+    """Refuse a value that is not one of ``choices``."""
+    if not isinstance(value, str | None) or value not in choices:
+        raise MlsrError(f"{name} must be one of {', '.join(map(repr, choices))}; got {value!r}.")
+
+
+def check_count(name: str, value: object, least: int = 1) -> int:
+    """Return a whole number of at least ``least``, or refuse it."""
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
+        raise MlsrError(f"{name} must be a whole number, {least} or more; got {value!r}.")
+    return int(value)
+
+
+def check_flag(name: str, value: object) -> bool:
+    """Return a truth value, or refuse it: the text "False" would otherwise count as true."""
+    if not isinstance(value, bool):
+        raise MlsrError(f"{name} must be True or False; got {value!r}.")
+    return value
+
+
+def check_names(name: str, value: object) -> tuple[str, ...]:
+    """Return one name or several as a tuple without repeats."""
+    names = list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value]
+    if not all(isinstance(each, str) for each in names):
+        raise MlsrError(f"{name} must be a name or a list of names; got {value!r}.")
+    return tuple(dict.fromkeys(map(str, names)))
+
+
+def _check_positive(name: str, value: object) -> float:
+    if isinstance(value, bool) or not isinstance(value, Real) or not 0 < float(value) < math.inf:
+        raise MlsrError(f"{name} must be a positive number; got {value!r}.")
+    return float(value)
+
+
+def _check_operators(value: object) -> tuple[str, ...]:
+    given = {"**" if name == "^" else name for name in check_names("operators", value)}
+    if not given or not given <= set(ALL_OPERATORS):
+        raise MlsrError(f"operators must be a list of one or more of {', '.join(ALL_OPERATORS)}; got {value!r}.")
+    # A fixed order keeps the result from depending on how the list was written.
+    return tuple(name for name in ALL_OPERATORS if name in given)
