@@ -1,0 +1,74 @@
+"""How kernels are compiled and cached."""
+
+import hashlib
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import numba
+from numba.core.caching import FunctionCache
+from numba.core.types import unliteral
+
+# Plain fastmath would also delete the tests for NaN and infinity.
+_OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": {"contract"}, "no_cfunc_wrapper": True}
+
+
+@cache
+def _fingerprint(module: ModuleType) -> str:
+    """Hash a module's source together with that of the core modules that it imports from."""
+    homes = {str(getattr(value, "__module__", "")) for value in vars(module).values()} - {module.__name__}
+    imported = "".join(_fingerprint(sys.modules[home]) for home in sorted(homes) if home.startswith(str(__package__)))
+    return hashlib.sha256(Path(str(module.__file__)).read_bytes() + imported.encode()).hexdigest()
+
+
+@cache
+def _announce() -> None:
+    print("mlsr: compiling kernels for this machine; this happens once and takes under 30 s.", file=sys.stderr)
+
+
+class _Cache(FunctionCache):
+    """numba watches only a kernel's own file; this cache also watches its callees' files."""
+
+    def _index_key(self, signature: Any, codegen: Any) -> tuple[Any, ...]:
+        return (*super()._index_key(signature, codegen), _fingerprint(sys.modules[self._py_func.__module__]))
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        compiled = super().load_overload(signature, context)
+        if compiled is None:
+            _announce()
+        return compiled
+
+
+def kernel(function: Callable[..., Any]) -> Any:
+    """Compile a function that Python calls. It releases the GIL, and is cached on disk."""
+    dispatcher = numba.njit(nogil=True, **_OPTIONS)(function)
+    with suppress(RuntimeError):  # no folder is writable: compile in each process
+        dispatcher._cache = _Cache(function)
+    return dispatcher
+
+
+def _internal(function: Callable[..., Any], **options: Any) -> Any:
+    dispatcher = numba.njit(_nrt=False, no_cpython_wrapper=True, **(_OPTIONS | options))(function)
+    resolve = dispatcher.get_call_template
+    # Otherwise numba compiles one copy for each constant that a caller passes.
+    dispatcher.get_call_template = lambda args, kws: resolve(tuple(unliteral(arg) for arg in args), kws)
+    return dispatcher
+
+
+def helper(function: Callable[..., Any]) -> Any:
+    """Compile a function that only kernels call. It counts no references, so it may not allocate."""
+    return _internal(function)
+
+
+def inlined(function: Callable[..., Any]) -> Any:
+    """Compile a small helper that must dissolve into its caller's loop for that loop to vectorise."""
+    return _internal(function, forceinline=True)
+
+
+def summing(function: Callable[..., Any]) -> Any:
+    """Compile a helper whose sums may be reordered, and so vectorised."""
+    return _internal(function, fastmath={"contract", "reassoc", "nsz"})
