@@ -116,15 +116,17 @@ class Runner:
 
     def advance(self, fraction_done: float, label: str = "") -> None:
         """Move the progress bar to a fraction of the whole run. It never moves back."""
+        fraction_done = min(fraction_done, 1.0)
         if self._bar is None:
             if not self._wants_bar():
                 return
             with warnings.catch_warnings():
                 warnings.filterwarnings("ignore", "IProgress not found")
                 from tqdm.auto import tqdm
-            self._bar = tqdm(total=1.0, leave=False, miniters=0, bar_format="{percentage:3.0f}%|{bar}| {desc}")
+            layout = "{percentage:3.0f}%|{bar}| {desc}"
+            self._bar = tqdm(desc=label, initial=fraction_done, total=1.0, leave=False, miniters=0, bar_format=layout)
         self._bar.set_description_str(label, refresh=False)
-        self._bar.update(max(0.0, min(fraction_done, 1.0) - self._bar.n))
+        self._bar.update(max(0.0, fraction_done - self._bar.n))
 
     def _wants_bar(self) -> bool:
         if self._progress is not None:
