@@ -1,11 +1,11 @@
 """The frozen description of a model's data, which every later stage reads."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from mlsr.formula.encoder import Encoder
 from mlsr.structures.tree import Tree
 
 
@@ -75,7 +75,7 @@ class ModelSpec:
     positions: np.ndarray
     index: pd.Index
     n_dropped: int = 0
-    encoder: Any = None
+    encoder: Encoder = None  # type: ignore[assignment]  # absent only in a spec made from arrays
     structures: tuple[tuple[Tree, tuple[str, ...]], ...] = ()
 
     def with_role(self, role: str) -> list[int]:

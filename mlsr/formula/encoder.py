@@ -1,0 +1,172 @@
+"""Everything needed to turn a new table into a fitted model's arrays."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from mlsr.errors import DataError
+from mlsr.formula import storage
+from mlsr.formula.labels import Labels
+from mlsr.formula.response import Response, read_weights
+from mlsr.formula.table import as_frame, column, listing, numbers
+from mlsr.formula.transforms import Recipe, compute, leaves, symbolic
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Every row of a new table, encoded.
+
+    Attributes
+    ----------
+    index
+        The table's index.
+    x
+        ``(n_columns, n)``, as in ``ModelSpec``; NaN where a value is missing or a transform is undefined.
+    codes
+        For each level, ``(n,)`` positions among its labels; -1 for a group that the fit does not know.
+    complete
+        ``(n,)`` False where an input is missing, so that the prediction is NaN. A complete row whose prediction is
+        not finite is a point where the equation is undefined.
+    """
+
+    index: pd.Index
+    x: np.ndarray
+    codes: tuple[np.ndarray, ...]
+    complete: np.ndarray
+
+
+@dataclass(frozen=True)
+class Encoder:
+    """The state of a formula after fitting. It holds no rows.
+
+    Attributes
+    ----------
+    names, recipes
+        The name of each row of ``x``, and how to compute it.
+    factors
+        The categories of each categorical predictor, the reference first.
+    levels
+        The groups of each level, outermost first.
+    response
+        How to compute ``y`` and the weights.
+    """
+
+    names: tuple[str, ...]
+    recipes: tuple[Recipe, ...]
+    factors: tuple[Labels, ...]
+    levels: tuple[Labels, ...]
+    response: Response
+
+    def encode(self, data: Any, *, groups: str = "known", needed: Iterable[int] | None = None) -> Rows:
+        """Encode a new table, keeping every row.
+
+        Parameters
+        ----------
+        data
+            The table. It needs no response.
+        groups
+            ``"known"``: an unseen group is an error, and a row without a label is incomplete. ``"any"``: both get
+            the code -1. ``"ignore"``: every code is -1, and the table needs no group columns.
+        needed
+            The rows of ``x`` that the equation reads; all by default. The others are NaN, and the table can lack
+            their columns.
+        """
+        frame = as_frame(data)
+        wanted = range(len(self.recipes)) if needed is None else sorted(needed)
+        inputs = self._read(frame, wanted)
+        complete = np.ones(len(frame), dtype=bool)
+        for values in inputs.values():
+            complete &= ~np.isnan(values)
+        x = np.full((len(self.recipes), len(frame)), np.nan)
+        for position in wanted:
+            x[position] = compute(self.recipes[position], inputs.__getitem__)
+            x[position, np.isinf(x[position])] = np.nan
+        codes = []
+        for level in self.levels:
+            if groups == "ignore":
+                codes.append(np.full(len(frame), -1, dtype=np.int64))
+                continue
+            for name in level.columns:
+                if name not in frame.columns:
+                    raise DataError(
+                        f"The table has no column {name!r} to give each row's group. Add it, or ask for the "
+                        "population curve with population=True."
+                    )
+            found, labelled, unseen = level.find(frame)
+            if groups == "known":
+                if unseen:
+                    remedy = "Pass new_groups='population' to give a new group the population curve."
+                    raise DataError(f"{level.describe_unseen(unseen, 'group')} {remedy}")
+                complete &= labelled
+            codes.append(found)
+        return Rows(frame.index, x, tuple(codes), complete)
+
+    def encode_response(self, data: Any, weights: Any = None) -> tuple[np.ndarray, np.ndarray]:
+        """Return a table's ``y`` and weights as in ``ModelSpec``, for every row, NaN where missing or undefined.
+
+        Without ``weights`` they come from the column used in fitting if the table has it, and are ones otherwise.
+        """
+        frame = as_frame(data)
+        if weights is None and self.response.weights in frame.columns:
+            weights = self.response.weights
+        y, found = self.response.encode(frame, read_weights(weights, frame))
+        return np.where(np.isinf(y), np.nan, y), found
+
+    def inputs(self, needed: Iterable[int] | None = None) -> list[str]:
+        """List the table's columns behind some rows of ``x``; behind all of them by default."""
+        found = self._leaves(range(len(self.recipes)) if needed is None else needed)
+        return list(dict.fromkeys(leaf[1] if leaf[0] == "column" else self.factors[leaf[1]].name for leaf in found))
+
+    def symbols(self) -> list[str]:
+        """List the names of the symbols in ``expressions()``, which no parameter may take."""
+        return [self._name_of(leaf) for leaf in self._leaves(range(len(self.recipes)))]
+
+    def symbol_values(self, data: Any) -> dict[str, np.ndarray]:
+        """Return each symbol's values in a table: a column as floats, or an indicator as 0 and 1."""
+        inputs = self._read(as_frame(data), range(len(self.recipes)))
+        return {self._name_of(leaf): values for leaf, values in inputs.items()}
+
+    def expressions(self) -> list[Any]:
+        """Write each row of ``x`` in SymPy, in plain symbols named as the columns, or as ``sex[T.M]``."""
+        return [symbolic(recipe, self._name_of) for recipe in self.recipes]
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return the state as plain JSON values."""
+        return storage.dump(self.names, self.recipes, self.factors, self.levels, self.response)
+
+    @classmethod
+    def from_dict(cls, saved: Any) -> "Encoder":
+        """Rebuild an encoder from ``to_dict()``, refusing anything that a formula could not have produced."""
+        return cls(*storage.restore(saved))
+
+    def _leaves(self, positions: Iterable[int]) -> list[Recipe]:
+        return list(dict.fromkeys(leaf for position in positions for leaf in leaves(self.recipes[position])))
+
+    def _name_of(self, leaf: Recipe) -> str:
+        return leaf[1] if leaf[0] == "column" else indicator_name(self.factors[leaf[1]], leaf[2])
+
+    def _read(self, frame: pd.DataFrame, positions: Iterable[int]) -> dict[Recipe, np.ndarray]:
+        @cache
+        def categories(position: int) -> np.ndarray:
+            factor = self.factors[position]
+            codes, _, unseen = factor.find(frame)
+            if unseen:
+                remedy = f"Use one of {listing(factor.values)}, or fit again with rows of the new one."
+                raise DataError(f"{factor.describe_unseen(unseen, 'category')} {remedy}")
+            return codes
+
+        return {
+            leaf: numbers(column(frame, leaf[1]))
+            if leaf[0] == "column"
+            else np.where(categories(leaf[1]) < 0, np.nan, categories(leaf[1]) == leaf[2])
+            for leaf in self._leaves(positions)
+        }
+
+
+def indicator_name(factor: Labels, category: int) -> str:
+    """Name the indicator of a category; ``T.`` marks a contrast with the reference, as in formulaic."""
+    return f"{factor.name}[{'T.' if category else ''}{factor.values[category]}]"

@@ -1,0 +1,94 @@
+"""The labels of a level's groups or of a predictor's categories, and each row's position among them."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from mlsr.formula.table import column, distinct, listing
+
+
+@dataclass(frozen=True)
+class Labels:
+    """What one or more columns held in the fitted rows.
+
+    Attributes
+    ----------
+    name, columns
+        The level or predictor, and the columns that identify a label; for an inner level, the outer ones too.
+    values
+        The labels in order of their codes; tuples when there are several columns.
+    dropped
+        Labels that occurred only in rows left out for a missing value.
+    """
+
+    name: str
+    columns: tuple[str, ...]
+    values: tuple[Any, ...]
+    dropped: tuple[Any, ...] = ()
+
+    @cached_property
+    def index(self) -> pd.Index:
+        """The labels as a pandas index."""
+        if len(self.columns) > 1:
+            return pd.MultiIndex.from_tuples(self.values, names=self.columns)
+        return pd.Index(list(self.values), name=self.columns[0], tupleize_cols=False)
+
+    @cached_property
+    def _positions(self) -> dict[Any, int]:
+        return {label: position for position, label in enumerate(self.values)}
+
+    def find(self, frame: pd.DataFrame) -> tuple[np.ndarray, np.ndarray, list[Any]]:
+        """Return each row's code (-1 if unseen or missing), the rows that have a label, and the unseen labels."""
+        codes, found = combinations(frame, self.columns)
+        known = np.array([*(self._positions.get(label, -1) for label in found), -1], dtype=np.int64)
+        return known[codes], codes >= 0, [found[position] for position in np.flatnonzero(known[:-1] < 0)]
+
+    def describe_unseen(self, unseen: list[Any], noun: str) -> str:
+        """Say which labels the fit does not know, and why if that can be told."""
+        message = f"The fit has no {noun} {listing(unseen)} of {self.name!r}."
+        dropped, spelt = set(self.dropped), {str(label): label for label in self.values}
+        if lost := [label for label in unseen if label in dropped]:
+            return f"{message} All rows of {listing(lost)} were dropped in fitting for missing values."
+        if str(unseen[0]) in spelt:
+            return f"{message} It has {spelt[str(unseen[0])]!r}: give the column the type that it had in fitting."
+        return message
+
+
+def combinations(frame: pd.DataFrame, columns: tuple[str, ...]) -> tuple[np.ndarray, list[Any]]:
+    """Return each row's position among the combinations of the columns (-1 if one is missing), and those."""
+    codes, found = distinct(column(frame, columns[0]))
+    if len(columns) > 1:
+        found = [(label,) for label in found]
+    for name in columns[1:]:
+        inner, labels = distinct(column(frame, name))
+        present = (codes >= 0) & (inner >= 0)
+        joined, pairs = pd.factorize((codes * len(labels) + inner)[present])
+        codes = np.full(len(frame), -1)
+        codes[present] = joined
+        found = [(*found[pair // len(labels)], labels[pair % len(labels)]) for pair in pairs.tolist()]
+    return codes, found
+
+
+def _by_type(label: Any) -> tuple[Any, ...]:
+    if isinstance(label, tuple):
+        return ("tuple", *map(_by_type, label))
+    return ("", label) if isinstance(label, int | float) else (type(label).__name__, str(label))
+
+
+def learn_labels(
+    name: str, columns: tuple[str, ...], kept: pd.DataFrame, left_out: pd.DataFrame, *, keep_order: bool = False
+) -> tuple[Labels, np.ndarray]:
+    """Collect and sort the kept rows' labels, and code the rows. ``keep_order`` honours a categorical's order."""
+    codes, found = combinations(kept, columns)
+    dtype = kept[columns[0]].dtype
+    keys = dtype.categories.get_indexer(found) if keep_order and isinstance(dtype, pd.CategoricalDtype) else found
+    try:
+        order = sorted(range(len(found)), key=keys.__getitem__)
+    except TypeError:
+        order = sorted(range(len(found)), key=lambda position: _by_type(found[position]))
+    seen = set(found)
+    dropped = [label for label in combinations(left_out, columns)[1] if label not in seen] if len(left_out) else []
+    return Labels(name, columns, tuple(found[position] for position in order), tuple(dropped)), np.argsort(order)[codes]
