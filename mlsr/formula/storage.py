@@ -7,6 +7,7 @@ import reprlib
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from mlsr.errors import MlsrError
@@ -33,6 +34,8 @@ _TYPED: tuple[tuple[str, type, Callable[[Any], list[Any]], Callable[..., Any]], 
 
 def dump_label(label: Any) -> Any:
     """Write a group's or a category's label so that its type survives JSON."""
+    if isinstance(label, np.number | np.bool_):
+        label = label.item()
     if isinstance(label, str | int) or (isinstance(label, float) and math.isfinite(label)):
         return label
     for tag, kind, parts, _ in _TYPED:

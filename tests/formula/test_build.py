@@ -1,0 +1,179 @@
+import re
+
+import formulaic
+import numpy as np
+import pandas as pd
+import pytest
+
+from mlsr import datasets
+from mlsr.errors import DataError, FormulaError, MlsrError, MlsrWarning
+from mlsr.formula import auto_candidates, build_spec, with_level
+
+
+@pytest.fixture
+def table():
+    rng = np.random.default_rng(0)
+    return pd.DataFrame(
+        {
+            "y": rng.normal(size=48),
+            "x": rng.uniform(1, 2, 48),
+            "z": rng.normal(size=48),
+            "w": rng.uniform(1, 2, 48),
+            "count": rng.poisson(3, 48),
+            "sex": rng.choice(["F", "M"], 48),
+            "diet": rng.choice(["fat", "lean", "mixed"], 48),
+            "school": np.repeat([30, 10, 20], 16),
+            "room": np.tile(np.repeat(["b", "a"], 8), 3),
+        }
+    )
+
+
+def test_dot_takes_the_unused_numeric_columns(table):
+    spec = build_spec("y ~ z + sex + sr(.) | school", table, weights="w")
+    assert spec.names == ("x", "count", "z", "sex[T.M]")
+    assert spec.roles == ("search", "search", "linear", "linear")
+    assert build_spec("y ~ sr(. - w - count + log(w)) + offset(z) | school", table).names == (
+        "x",
+        "log(w)",
+        "offset(z)",
+    )
+
+
+def test_transforms_and_offsets(table):
+    spec = build_spec("exp(y) ~ sr(scale(log(x)) + I(count**2 > 4)) + offset(log(w)) + offset(2*z)", table)
+    logs = np.log(table.x)
+    expected = [(logs - logs.mean()) / logs.std(), table["count"] > 2, np.log(table.w) + 2 * table.z]
+    np.testing.assert_allclose(spec.x, np.array(expected, dtype=float))
+    np.testing.assert_allclose(spec.y, np.exp(table.y))
+    assert spec.roles[-1] == "offset" and spec.levels == () and spec.x.flags.c_contiguous
+
+
+@pytest.mark.parametrize("terms", ["sex*diet", "diet:z", "z*diet - diet", "sex/z", "(sex + z):w + diet", "sex:diet"])
+def test_linear_terms_match_formulaic(table, terms):
+    expected = formulaic.model_matrix(terms, table).drop(columns="Intercept")
+    np.testing.assert_allclose(build_spec(f"y ~ {terms} + sr(x)", table).x[1:], expected.to_numpy().T)
+
+
+def test_reference_category(table):
+    assert build_spec("y ~ C(school, ref=20) + sr(x)", table).names[1:] == ("school[T.10]", "school[T.30]")
+    table["diet"] = pd.Categorical(table.diet, ["unused", "mixed", "lean", "fat"])
+    spec = build_spec("y ~ diet + sr(x)", table)
+    assert spec.names[1:] == ("diet[T.lean]", "diet[T.fat]")
+    np.testing.assert_array_equal(spec.x[2], table.diet == "fat")
+
+
+def test_aliased_linear_terms_are_left_out(table):
+    with pytest.warns(MlsrWarning, match="'twice', 'one'"):
+        spec = build_spec("y ~ z + twice + one + sr(x)", table.assign(twice=2 * table.z + 1, one=0.1))
+    assert spec.names == ("x", "z")
+
+
+def test_linear_kind(table):
+    assert build_spec("y ~ x*sex | school", table, kind="linear").roles == ("search", "linear", "linear")
+    assert build_spec("y ~ 1 | school", table, kind="linear").x.shape == (0, 48)
+    assert build_spec("y ~ . - w | school", table, kind="linear").names == ("x", "z", "count")
+
+
+def test_nested_levels_keep_repeated_inner_labels_apart(table):
+    outer, inner = build_spec("y ~ sr(x) | school/room", table).levels
+    assert list(outer.labels) == [10, 20, 30]
+    assert list(inner.labels[inner.codes]) == list(zip(table.school, table.room, strict=True))
+    assert list(inner.parents) == [0, 0, 1, 1, 2, 2]
+    (both,) = build_spec("y ~ sr(x) | school:room", table).levels
+    assert both.name == "school:room" and both.labels.equals(inner.labels) and not both.parents.any()
+    with pytest.raises(DataError, match="two levels are the same"):
+        build_spec("y ~ sr(x) | school/copy", table.assign(copy=table.school))
+
+
+def test_group_level_categories():
+    plants = datasets.load("CO2")
+    spec = build_spec("uptake ~ sr(conc + Type + Treatment) | Plant", plants)
+    assert spec.roles == ("search", "group", "group")
+    np.testing.assert_array_equal(spec.x[1], plants.Type == "Quebec")
+    with pytest.raises(DataError, match="12 for 12 groups"):
+        build_spec("uptake ~ sr(conc + Plant) | Plant", plants)
+
+
+def test_every_binomial_spelling_gives_shares_and_trials(table):
+    hit = table.y > 0
+    for column in (hit, hit.astype(int), hit.map({True: "yes", False: "no"}), hit.astype("category")):
+        np.testing.assert_array_equal(build_spec("y ~ sr(x)", table.assign(y=column), family="binomial").y, hit)
+    herds = datasets.load("cbpp").assign(share=lambda rows: (rows.incidence / rows["size"]).round(4))
+    for left, weights in [("cbind(incidence, size - incidence)", None), ("incidence/size", "size"), ("share", "size")]:
+        spec = build_spec(f"{left} ~ sr(period) | herd", herds, family="binomial", weights=weights)
+        np.testing.assert_allclose(spec.y * spec.weights, herds.incidence)
+        np.testing.assert_array_equal(spec.weights, herds["size"])
+
+
+@pytest.mark.parametrize(
+    ("left", "options", "message"),
+    [
+        ("I(count - 3)", {"family": "poisson"}, "cannot be negative"),
+        ("w", {"family": "negative_binomial"}, "not fractional"),
+        ("count", {"family": "binomial"}, "cbind(successes, failures)"),
+        ("I(w - 1)", {"family": "binomial"}, "whole number of successes"),
+        ("I(w > 0)", {"family": "binomial"}, "one outcome class"),
+        ("diet", {"family": "binomial"}, "two labels"),
+        ("sex", {}, "family='binomial'"),
+        ("cbind(count, school)", {}, "needs family='binomial'"),
+        ("cbind(count, school)", {"family": "binomial", "weights": "w"}, "already gives the trials"),
+        ("cbind(count, count)", {"family": "binomial"}, "at least one trial"),
+        ("y", {"family": "gamma"}, "family= must be one of"),
+        ("y", {"missing": "keep"}, "missing= must be one of"),
+        ("y", {"weights": "z"}, "must be positive"),
+        ("y", {"weights": [1, 2]}, "table's 48 rows"),
+    ],
+)
+def test_bad_responses_and_weights(table, left, options, message):
+    with pytest.raises(MlsrError, match=re.escape(message)):
+        build_spec(f"{left} ~ sr(x)", table, **options)
+
+
+def test_weights_as_a_column_an_array_or_a_series(table):
+    table.loc[3, "x"] = np.nan
+    for weights in ("w", table.w.to_numpy(), list(table.w), table.w[::-1]):
+        np.testing.assert_array_equal(build_spec("y ~ sr(x)", table, weights=weights).weights, table.w.drop(3))
+
+
+def test_equation(table):
+    spec = build_spec("y ~ -A * x**k + offset(z) - sin(pi * center(w)) | school", table, kind="nlme")
+    power = ("mul", ("neg", ("p", 0)), ("pow", ("x", 0), ("p", 1)))
+    assert spec.structures == ((("sub", power, ("sin", ("mul", ("c", np.pi), ("x", 1)))), ("A", "k")),)
+    assert spec.names == ("x", "center(w)", "offset(z)")
+
+
+@pytest.mark.parametrize(
+    ("right", "message"),
+    [
+        ("x + z", "no parameter"),
+        ("a + b*cuont", "Did you mean count?"),
+        ("a * log(z)", "log(z) is infinite or undefined"),
+        ("abs(a * x)", "cannot hold a parameter"),
+        ("a * sex", "holds text"),
+        ("a * y", "also on the right"),
+        ("sr(x)", "Give sr() to msr()"),
+    ],
+)
+def test_bad_equations(table, right, message):
+    with pytest.raises(MlsrError, match=re.escape(message)):
+        build_spec(f"y ~ {right} | school", table, kind="nlme")
+
+
+def test_offered_structures_read_the_searched_predictors(table):
+    spec = build_spec("y ~ sr(z + log(x))", table, structures=["a * log(x) + exp(z)"])
+    assert spec.structures == ((("add", ("mul", ("p", 0), ("x", 1)), ("exp", ("x", 0))), ("a",)),)
+    for text in ("a * x", "a * w"):
+        with pytest.raises(FormulaError, match="not among the predictors"):
+            build_spec("y ~ sr(z + log(x))", table, structures=[text])
+
+
+def test_auto(table):
+    table = table[["y", "x", "w", "sex", "school"]].assign(id=[*map(str, range(47)), "47b"])
+    assert auto_candidates("y ~ sr(.) | school", table) is None
+    assert auto_candidates("y ~ sr(.) | auto()", table, "w") == ["x", "sex", "school", "id"]
+    assert auto_candidates("y ~ sr(.) | auto(sex + school)", table) == ["sex", "school"]
+    assert build_spec(with_level("y ~ sr(.) | auto()", "school", table), table).names == ("x", "w")
+    formula = "log(y) ~ w + sr(x + school + sex) + offset(x) | auto()"
+    assert with_level(formula, "school", table) == "log(y) ~ w + sr(x) + offset(x) | school"
+    assert with_level(formula, None, table) == "log(y) ~ w + sr(x + school) + offset(x)"
+    assert with_level("y ~ x + `a b`", "a b") == "y ~ x | `a b`"
