@@ -1,0 +1,167 @@
+"""The coefficients of a sum of terms, solved, and the description length of the result."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+import numpy as np
+
+from mlsr.search.terms_library import Library, Term, columns_of, factor_cost
+
+# Errors below this share of the response's spread count as none, so that exact fits are ranked by length alone.
+RESOLUTION = 1e-5
+RIDGE = 1e-13
+VARIANCE_STEPS = 10
+
+
+@dataclass(frozen=True)
+class Solution:
+    """A fitted sum of an intercept and ``k`` terms.
+
+    Attributes
+    ----------
+    residual
+        ``(n,)``, times the root of the weights, in units of the response's spread.
+    misfit, length
+        Nats to describe the response given the equation, and to describe the equation.
+    support
+        ``(k,)`` roughly how much the misfit would rise without each term.
+    variances
+        ``(k + 1,)`` each coefficient's variance between groups, over the residual variance.
+    """
+
+    terms: tuple[Term, ...]
+    residual: np.ndarray
+    misfit: float
+    length: float
+    support: np.ndarray
+    variances: np.ndarray
+
+    @property
+    def score(self) -> float:
+        """The whole description length; lower is better."""
+        return self.misfit + self.length
+
+    @property
+    def error(self) -> float:
+        """The root mean square of the residual."""
+        return float(np.sqrt(self.residual @ self.residual / len(self.residual)))
+
+
+def spread(values: np.ndarray) -> float:
+    """Return the interquartile range, or failing that the standard deviation, or 1."""
+    ordered = np.sort(values)
+    quarter = len(values) // 4
+    return float(ordered[-1 - quarter] - ordered[quarter]) or float(np.std(values)) or 1.0
+
+
+class Regression:
+    """One response, to be fitted by many sums of a library's terms.
+
+    With groups, each coefficient has an independent random effect, and the misfit is the marginal likelihood's.
+
+    Parameters
+    ----------
+    y, weights, group
+        ``(n,)``. The rows of a group must be adjacent.
+    column_cost
+        Nats charged for each distinct column that a sum reads.
+    """
+
+    def __init__(
+        self, library: Library, y: np.ndarray, weights: np.ndarray, group: np.ndarray | None, column_cost: float
+    ) -> None:
+        self.library, self.column_cost, self.n = library, column_cost, len(y)
+        self.root = np.sqrt(weights / weights.mean())
+        self.scale = spread(y)
+        self.y = self._centre(y) / self.scale
+        self.starts = np.zeros(1, int) if group is None else np.flatnonzero(np.diff(group, prepend=group[0] - 1))
+        self.sizes = np.diff(self.starts, append=self.n)
+        self.grouped = 1 < len(self.starts) < self.n
+        self.term_cost = 0.5 * np.log(self.n) + self.grouped
+        self._position = {factor: i for i, factor in enumerate(library.factors)}
+        self._vectors: dict[Term, np.ndarray] = {(): self.root}
+        self._solutions: dict[tuple[Term, ...], Solution] = {}
+
+    def _centre(self, values: np.ndarray) -> np.ndarray:
+        weighted = values * self.root
+        return weighted - self.root * (weighted @ self.root / self.n)
+
+    def values(self, term: Term) -> np.ndarray:
+        """Multiply a term's factors, ``(n,)``."""
+        return self.library.values[[self._position[factor] for factor in term]].prod(axis=0)
+
+    def vector(self, term: Term) -> np.ndarray:
+        """Return a term's values, centred, weighted and of unit mean square; zeros if it is constant."""
+        if term not in self._vectors:
+            values = self.values(term)
+            centred = self._centre(values)
+            square = centred @ centred
+            self._vectors[term] = centred * (np.sqrt(self.n / square) if square > 1e-24 * (values @ values) else 0.0)
+        return self._vectors[term]
+
+    def length(self, terms: tuple[Term, ...]) -> float:
+        """Return the nats that it takes to describe a sum."""
+        shapes = sum(factor_cost(factor) for term in terms for factor in term)
+        return self.term_cost * len(terms) + shapes + self.column_cost * len(columns_of(terms))
+
+    def lengths_without(self, terms: tuple[Term, ...]) -> np.ndarray:
+        """Return the change in length, which is negative, from dropping each term of a sum."""
+        readers = Counter(column for term in terms for column in dict(term))
+        alone = [sum(readers[column] == 1 for column in dict(term)) for term in terms]
+        shapes = [sum(map(factor_cost, term)) for term in terms]
+        return -(self.term_cost + np.array(shapes) + self.column_cost * np.array(alone))
+
+    def solve(self, terms: tuple[Term, ...], near: Solution | None = None) -> Solution:
+        """Fit a sum, starting its variances from those of a similar one."""
+        terms = tuple(sorted(terms))
+        if terms not in self._solutions:
+            design = np.array([self.vector(term) for term in ((), *terms)])
+            if self.grouped:
+                known = {} if near is None else dict(zip(((), *near.terms), near.variances, strict=True))
+                start = np.array([max(known.get(term, 1.0), 0.01) for term in ((), *terms)])
+                self._solutions[terms] = self._solve_mixed(terms, design, start)
+            else:
+                self._solutions[terms] = self._solve_pooled(terms, design)
+        return self._solutions[terms]
+
+    def _solve_pooled(self, terms: tuple[Term, ...], design: np.ndarray) -> Solution:
+        inverse = np.linalg.inv(design @ design.T + RIDGE * self.n * np.eye(len(design)))
+        fixed = inverse @ (design @ self.y)
+        # One step of refinement recovers the digits that the normal equations lose.
+        fixed += inverse @ (design @ (self.y - fixed @ design))
+        residual = self.y - fixed @ design
+        squares = residual @ residual + self.n * RESOLUTION**2
+        support = 0.5 * self.n * np.log1p(fixed**2 / np.abs(inverse.diagonal()) / squares)
+        misfit = 0.5 * self.n * np.log(squares / self.n)
+        return Solution(terms, residual, misfit, self.length(terms), support[1:], np.zeros(len(design)))
+
+    def _solve_mixed(self, terms: tuple[Term, ...], design: np.ndarray, variances: np.ndarray) -> Solution:
+        """Maximise the marginal likelihood by fixed-point steps.
+
+        With ``A`` a group's cross-products and ``L`` the variances, ``Z' inv(V) = inv(I + A L) Z'``. That form
+        has no cancellation when the variances are huge, as they are without noise.
+        """
+        identity = np.eye(len(design))
+        cross = np.array([np.add.reduceat(design * row, self.starts, axis=1) for row in (*design, self.y)]).T
+        gram, moments = cross[:, :, :-1] + RIDGE * identity, cross[:, :, -1:]
+        for step in range(VARIANCE_STEPS):
+            inflation = identity + gram * variances
+            shrink = np.linalg.inv(inflation)
+            information = (shrink @ gram).sum(axis=0)
+            inverse = np.linalg.inv(information + RIDGE * np.diag(np.abs(information.diagonal())))
+            fixed = inverse @ (shrink @ moments).sum(axis=0)
+            scores = (shrink @ (moments - gram @ fixed))[:, :, 0]
+            coefficients = np.repeat(fixed + (variances * scores).T, self.sizes, axis=1)
+            residual = self.y - np.einsum("kn,kn->n", design, coefficients)
+            pull = (scores**2).sum(axis=0)
+            squares = residual @ residual + variances @ pull + self.n * RESOLUTION**2
+            ratio = pull * self.n / squares / np.abs(information.diagonal())
+            freedom = variances * np.abs(information.diagonal())
+            if step == VARIANCE_STEPS - 1 or freedom @ (ratio - 1) ** 2 < 0.5:
+                break
+            variances = np.clip(variances * ratio, 1e-9, RESOLUTION**-2)
+        kept = np.abs(np.einsum("gkk->gk", shrink)) + 1e-300
+        rise = fixed[:, 0] ** 2 / np.abs(inverse.diagonal()) + variances * (scores**2 / kept).sum(axis=0)
+        support = 0.5 * self.n * np.log1p(rise / squares) + 0.5 * np.log(kept).sum(axis=0)
+        misfit = 0.5 * self.n * np.log(squares / self.n) + 0.5 * np.linalg.slogdet(inflation)[1].sum()
+        return Solution(terms, residual, misfit, self.length(terms), support[1:], variances)

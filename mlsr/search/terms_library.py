@@ -1,0 +1,119 @@
+"""The factors that terms are products of, and what each costs to describe."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import reduce
+
+import numpy as np
+
+from mlsr.control import DEFAULT_OPERATORS
+from mlsr.structures.tree import Tree, total
+
+Factor = tuple[int, str]  # a column, and the shape in which it enters
+Term = tuple[Factor, ...]  # sorted; the empty term is the intercept
+
+# Nats to name a shape. A ratio costs a little more than a product, so that ties are never left to rounding.
+SHAPE_COSTS = {"plain": 1.0, "inverse": 1.25, "log": 2.5, "sqrt": 2.6, "exp": 3.0, "decay": 3.1}
+# Polynomials in a column's ranks. They follow any smooth effect, but no equation can be written with them.
+RANK_SHAPES = ("rank1", "rank2", "rank3", "rank4", "rank5", "rank6")
+RANK_COST = 2.0
+# Beyond this, exp(x) with no rate is a spike on a few rows.
+LARGEST_EXPONENT = 12.0
+# A product of a few factors, squared, must not overflow.
+LARGEST_FACTOR = 1e30
+
+
+@dataclass(frozen=True)
+class Library:
+    """Factors, with their values ``(n_factors, n)``, columns and costs. Values are in arbitrary units."""
+
+    factors: tuple[Factor, ...]
+    values: np.ndarray
+    columns: np.ndarray
+    costs: np.ndarray
+
+    def restrict(self, columns: Sequence[int]) -> "Library":
+        """Keep the factors of some columns."""
+        kept = np.flatnonzero(np.isin(self.columns, columns))
+        return Library(tuple(self.factors[i] for i in kept), self.values[kept], self.columns[kept], self.costs[kept])
+
+    def with_shapes(self, *shapes: str) -> np.ndarray:
+        """Return the positions of the factors that have one of these shapes."""
+        return np.array([i for i, factor in enumerate(self.factors) if factor[1] in shapes], dtype=int)
+
+
+def build_library(
+    x: np.ndarray, columns: Sequence[int], operators: Sequence[str] = DEFAULT_OPERATORS, ranks: bool = False
+) -> Library:
+    """Collect the factors that are defined in every row of ``x`` ``(d, n)``, leaving out constant columns."""
+    found: dict[Factor, np.ndarray] = {}
+    for column in sorted(columns):
+        if np.ptp(x[column]) > 0:
+            for shape, values in _shapes(x[column], operators, ranks).items():
+                values = values / np.median(np.abs(values[values != 0]))
+                if np.abs(values).max() < LARGEST_FACTOR:
+                    found[int(column), shape] = values
+    return Library(
+        tuple(found),
+        np.array(list(found.values())).reshape(len(found), x.shape[1]),
+        np.array([column for column, _ in found], dtype=int),
+        np.array([factor_cost(factor) for factor in found]),
+    )
+
+
+def _shapes(values: np.ndarray, operators: Sequence[str], ranks: bool) -> dict[str, np.ndarray]:
+    shapes = {"plain": values}
+    levels, position, counts = np.unique(values, return_inverse=True, return_counts=True)
+    if ranks:
+        share = (np.cumsum(counts) - counts / 2) / len(values)
+        polynomials = np.polynomial.legendre.legvander(2 * share - 1, len(RANK_SHAPES))[position].T
+        shapes.update(zip(RANK_SHAPES[: len(levels) - 1], polynomials[1:], strict=False))
+    if "/" in operators and np.abs(levels).min() > 1e-300:
+        shapes["inverse"] = 1 / values
+    if len(levels) > 2:
+        if "log" in operators and levels[0] > 0:
+            shapes["log"] = np.log(values)
+        if "sqrt" in operators and levels[0] >= 0:
+            shapes["sqrt"] = np.sqrt(values)
+        if "exp" in operators and np.abs(levels).max() < LARGEST_EXPONENT:
+            shapes.update(exp=np.exp(values), decay=np.exp(-values))
+    return shapes
+
+
+def factor_cost(factor: Factor) -> float:
+    """Return the nats that it takes to name a factor's shape."""
+    return SHAPE_COSTS.get(factor[1], RANK_COST)
+
+
+def multiply(term: Term, factor: Factor) -> Term:
+    """Multiply a term by a factor, cancelling a column against its inverse."""
+    opposite = (factor[0], {"plain": "inverse", "inverse": "plain"}.get(factor[1], ""))
+    factors = list(term)
+    if opposite in factors:
+        factors.remove(opposite)
+    else:
+        factors.append(factor)
+    return tuple(sorted(factors))
+
+
+def columns_of(terms: Sequence[Term]) -> tuple[int, ...]:
+    """List the columns that some terms read, in ascending order."""
+    return tuple(sorted({column for term in terms for column, _ in term}))
+
+
+def sum_tree(terms: Sequence[Term]) -> Tree:
+    """Write a sum of terms, with parameter ``k`` as the coefficient of term ``k``."""
+    return total(reduce(_attach, sorted(term, key=_divides), ("p", k)) for k, term in enumerate(terms))
+
+
+def _divides(factor: Factor) -> bool:
+    return factor[1] == "inverse"
+
+
+def _attach(tree: Tree, factor: Factor) -> Tree:
+    leaf, shape = ("x", factor[0]), factor[1]
+    if shape == "decay":
+        return ("mul", tree, ("exp", ("neg", leaf)))
+    if shape in ("plain", "inverse"):
+        return ("div" if shape == "inverse" else "mul", tree, leaf)
+    return ("mul", tree, (shape, leaf))
