@@ -1,0 +1,1 @@
+"""Expression trees: enumeration, equivalence, growth, opcodes and SymPy. Knows no data frame."""

@@ -1,0 +1,150 @@
+"""Least squares in each group: many cheap starts, then Levenberg-Marquardt with the linear parameters solved."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from mlsr.core.algebra import copy, solve
+from mlsr.core.jit import helper, kernel
+from mlsr.core.linearise import GAUSSIAN, Machine, Programs, Rows, linearise
+from mlsr.core.starts import draw_start
+
+
+class Effort(NamedTuple):
+    """Starts drawn for each nonlinear parameter, how many of the best are descended from, and how far."""
+
+    trials: int
+    descents: int
+    iterations: int
+    tolerance: float
+
+
+@helper
+def _step(
+    machine: Machine, cross: np.ndarray, damping: float, system: np.ndarray, start: np.ndarray, end: np.ndarray
+) -> float:
+    """Take a Marquardt step from ``start`` to ``end``; return its predicted gain.
+
+    Linear parameters, which have 1 in ``code[:, 2]``, are never damped. Infinite damping moves them alone.
+    """
+    p = len(start)
+    copy(cross, system)
+    for k in range(p):
+        if not machine.code[k, 2]:
+            system[k, k] = 0.0 if damping == np.inf else system[k, k] * (1 + damping)
+    gain = solve(system, end)
+    for k in range(p):
+        end[k] += start[k]
+    return gain
+
+
+@helper
+def _descend(
+    machine: Machine,
+    rows: Rows,
+    group: int,
+    iterations: int,
+    tolerance: float,
+    points: np.ndarray,
+    crosses: np.ndarray,
+) -> float:
+    """Improve ``points[0]`` and return its sum of squares. Other rows, and ``crosses (3, p + 1, p + 1)``, are scratch."""
+    p = points.shape[1]
+    copy(points[0], points[1])
+    best, damping = np.inf, 1e-3
+    for iteration in range(iterations + 1):
+        if iteration:
+            gain = _step(machine, crosses[0], damping, crosses[2], points[0], points[1])
+            if not gain > tolerance * best * (0.1 if damping < 1 else 1e-3):
+                break
+        loss = np.inf
+        for again in range(2):
+            linearise(machine, rows, group, group + 1, points[1:2], GAUSSIAN, 0.0, crosses[1:2])
+            loss = crosses[1, p, p]
+            if again or not loss < np.inf:
+                break
+            gain = _step(machine, crosses[1], np.inf, crosses[2], points[1], points[2])
+            if not (loss - gain < best and (gain > 0.2 * loss or loss >= best)):
+                break
+            copy(points[2], points[1])
+        if loss < best:
+            settled = best - loss < tolerance * loss
+            best, damping = loss, damping * 0.15
+            copy(points[1], points[0])
+            copy(crosses[1], crosses[0])
+            if settled:
+                break
+        elif iteration == 0 or best < 1e-26 * crosses[0, 0, 0] * points[0, 0] ** 2:
+            break
+        else:
+            damping = damping * 30 if damping < 0.1 else damping * 6
+    return best
+
+
+@kernel
+def fit_groups(
+    programs: Programs,
+    rows: Rows,
+    effort: Effort,
+    table: np.ndarray,
+    scratch: Machine,
+    theta: np.ndarray,
+    losses: np.ndarray,
+) -> None:
+    """Minimise each program's weighted sum of squares in each group.
+
+    ``theta (n_programs, n_groups, max p)`` brings starting values, NaN where there is none, and takes the
+    estimates. ``losses (n_programs, n_groups)`` takes the minima, infinite where the equation is undefined.
+    The starts are those given, the previous group's estimate, and draws from ``table``.
+    """
+    value = np.empty(len(scratch.values))
+    handles = np.empty((len(scratch.values), 3), np.int64)
+    kept_losses = np.empty(effort.descents)
+    for number in range(len(programs.sizes)):
+        low, high, p = programs.bounds[number], programs.bounds[number + 1], programs.sizes[number]
+        code = programs.code[low:high]
+        machine = Machine(
+            code, programs.constants[low:high], scratch.values, scratch.adjoints, scratch.loaded, scratch.fitted
+        )
+        machine.loaded[0] = -1
+        nonlinear = 0
+        for k in range(p):
+            nonlinear += 1 - code[k, 2]
+        points, kept, crosses = np.empty((3, p)), np.empty((effort.descents, p)), np.empty((3, p + 1, p + 1))
+        for group in range(len(rows.offsets) - 1):
+            given = theta[number, group, :p]
+            n_kept = 0
+            for trial in range(min(effort.trials * nonlinear + 1, table.shape[1])):
+                for k in range(p):
+                    points[0, k] = given[k] if trial % 3 == 0 else np.nan
+                    if nonlinear == 0:
+                        points[0, k] = 0.0
+                    elif trial == 1 and group > 0:
+                        points[0, k] = theta[number, group - 1, k]
+                draw_start(machine, rows, group, table, trial, value, handles, points[0])
+                linearise(machine, rows, group, group + 1, points[:1], GAUSSIAN, 0.0, crosses[:1])
+                loss = crosses[0, p, p]
+                if not loss < np.inf:
+                    continue
+                loss -= _step(machine, crosses[0], np.inf, crosses[2], points[0], points[1])
+                place = n_kept
+                for other in range(n_kept):
+                    if abs(kept_losses[other] - loss) <= 1e-9 * loss:
+                        place = -1
+                        break
+                    if n_kept == effort.descents and (place == n_kept or kept_losses[other] > kept_losses[place]):
+                        place = other
+                if place == n_kept or (place >= 0 and loss < kept_losses[place]):
+                    n_kept = max(n_kept, place + 1)
+                    kept_losses[place] = loss
+                    copy(points[1], kept[place])
+            best = np.inf
+            for place in range(n_kept):
+                copy(kept[place], points[0])
+                loss = kept_losses[place]
+                if p:
+                    loss = _descend(machine, rows, group, effort.iterations, effort.tolerance, points, crosses)
+                if loss < best:
+                    best = loss
+                    copy(points[0], given)
+            losses[number, group] = best

@@ -1,0 +1,394 @@
+"""Nonlinear mixed effects: alternate between the linearised model's variances and the modes.
+
+The deviance returned is Laplace's approximation at the modes, with the Gauss-Newton curvature.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from mlsr.core.algebra import bilinear, copy
+from mlsr.core.elementary import exp, log
+from mlsr.core.jit import helper, kernel
+from mlsr.core.linearise import GAUSSIAN, NEGATIVE_BINOMIAL, Machine, Programs, Rows, linearise
+from mlsr.core.marginal import Nesting, Passes, centre, downward, expected_loss, scoring_step, upward
+
+COLD, WARM, HELD = range(3)
+LARGEST_LOG_SIZE = 14.0
+
+
+class Model(NamedTuple):
+    """The response's distribution.
+
+    ``classes (n_groups,)`` tells which groups share a residual variance, which stays above ``least_variance``.
+    With ``power``, a row's standard deviation is proportional to ``max(|mean|, least_mean)**shape``, scaled to
+    a geometric mean of 1. In the negative binomial, ``shape`` is the log of the size.
+    """
+
+    family: int
+    classes: np.ndarray
+    power: bool
+    least_variance: float
+    least_mean: float
+    correlated: bool
+
+
+class Schedule(NamedTuple):
+    """Where to start and when to stop.
+
+    ``COLD`` starts from the modes alone, and ``WARM`` from the whole state. ``HELD`` finds only the modes.
+    There are at most ``iterations`` linearisations, each with at most ``steps`` for the variances.
+    """
+
+    start: int
+    iterations: int
+    steps: int
+    tolerance: float
+
+
+class State(NamedTuple):
+    """Starting values on the way in and estimates on the way out, with one leading axis over programs.
+
+    ``fixed (p,)``; ``factors (n_levels, q, q)``, the ``Lambda`` of each level; ``modes (n_nodes, p)``;
+    ``variances (n_groups,)``; ``shape``. ``deviance`` brings the value that a program must beat to be worth
+    finishing. ``crosses`` and ``moments`` take the expansions and the moments at the end. Arrays are padded to
+    the largest ``p`` and ``q``.
+    """
+
+    fixed: np.ndarray
+    factors: np.ndarray
+    modes: np.ndarray
+    variances: np.ndarray
+    shape: np.ndarray
+    deviance: np.ndarray
+    converged: np.ndarray
+    crosses: np.ndarray
+    moments: np.ndarray
+
+
+@helper
+def _reweight(model: Model, shape: float, prior: Rows, means: np.ndarray, weights: np.ndarray) -> float:
+    """Set the weights for a shape; return the part of the deviance that depends on the shape alone."""
+    n, total = len(weights), 0.0
+    if model.power:
+        for i in range(n):
+            weights[i] = log(max(abs(means[i]), model.least_mean))
+        for i in range(n):
+            total += weights[i]
+        for i in range(n):
+            weights[i] = prior.root_weights[i] * exp(shape * (total / n - weights[i]))
+        return 0.0
+    size = math.exp(shape)
+    base = math.lgamma(size)
+    for i in range(n):
+        if prior.y[i] > 0:
+            total -= 2 * prior.root_weights[i] ** 2 * (math.lgamma(prior.y[i] + size) - base - prior.y[i] * shape)
+    return total
+
+
+@helper
+def _data_deviance(family: int, losses: np.ndarray, variances: np.ndarray, offsets: np.ndarray) -> float:
+    total, previous, logged = 0.0, 1.0, 0.0
+    for g in range(len(losses)):
+        if variances[g] != previous:
+            previous, logged = variances[g], math.log(variances[g])
+        loss = 0.0 if family == GAUSSIAN and losses[g] < 0 else losses[g]
+        total += loss / variances[g] + (offsets[g + 1] - offsets[g]) * logged
+    return total
+
+
+@helper
+def _best_variances(
+    model: Model, offsets: np.ndarray, passes: Passes, n_nodes: int, sums: np.ndarray, out: np.ndarray
+) -> None:
+    """Divide each class's sum of squares by its residual degrees of freedom."""
+    n_groups, outer = len(out), 0.0
+    for node in range(n_nodes - n_groups):
+        outer += passes.degrees[node] / offsets[n_groups]
+    for g in range(n_groups):
+        sums[0, g] = sums[1, g] = 0.0
+    for g in range(n_groups):
+        sums[0, model.classes[g]] += max(passes.losses[g], 0.0)
+        sums[1, model.classes[g]] += (offsets[g + 1] - offsets[g]) * (1 - outer) - passes.degrees[n_nodes - n_groups + g]
+    for g in range(n_groups):
+        out[g] = max(sums[0, model.classes[g]] / max(sums[1, model.classes[g]], 1e-3), model.least_variance)
+
+
+@helper
+def _start_factors(crosses: np.ndarray, modes: np.ndarray, variances: np.ndarray, n: int, factors: np.ndarray) -> None:
+    """Let each parameter vary as much as its modes do, and enough to explain the residuals besides."""
+    n_groups = len(modes)
+    for i in range(factors.size):
+        factors.flat[i] = 0.0
+    for k in range(factors.shape[1]):
+        information, mean, square = 0.0, 0.0, 0.0
+        for g in range(n_groups):
+            information += crosses[g, k, k] / variances[g]
+            mean += modes[g, k] / n_groups
+        for g in range(n_groups):
+            square += (modes[g, k] - mean) ** 2 / n_groups
+        for level in range(len(factors)):
+            factors[level, k, k] = math.sqrt(square + n / information) if information > 0 else 0.0
+
+
+@helper
+def _advance(
+    machine: Machine,
+    rows: Rows,
+    family: int,
+    size: float,
+    variances: np.ndarray,
+    modes: np.ndarray,
+    steps: np.ndarray,
+    relaxation: np.ndarray,
+    crosses: np.ndarray,
+) -> float:
+    """Move each group's ``modes[0]`` along ``steps[0]``, as far as its expansion ``crosses[0]`` holds.
+
+    Return the squared length of the full steps, in standard errors. ``steps[1]`` are the previous ones.
+    """
+    n_groups, p = modes.shape[1], modes.shape[2]
+    movement = 0.0
+    for g in range(n_groups):
+        # Gauss-Newton overshoots where residuals are large; Aitken's rule damps the swing.
+        before = bilinear(crosses[0, g], steps[1, g], steps[1, g])
+        swing = bilinear(crosses[0, g], steps[0, g], steps[1, g]) / before if before > 0 else 0.0
+        relaxation[g] = min(max(relaxation[g] / (1 - swing), 0.1), 1.0) if swing < 1 else 1.0
+        for k in range(p):
+            modes[1, g, k] = modes[0, g, k] + relaxation[g] * steps[0, g, k]
+    linearise(machine, rows, 0, n_groups, modes[1], family, size, crosses[1])
+    for g in range(n_groups):
+        curvature, t = bilinear(crosses[0, g], steps[0, g], steps[0, g]), relaxation[g]
+        movement += curvature / variances[g]
+        slope = expected_loss(crosses[0, g], steps[0, g]) - crosses[0, g, p, p] - curvature
+        for attempt in range(9):
+            excess = crosses[1, g, p, p] - (crosses[0, g, p, p] + t * slope + t * t * curvature)
+            if excess <= 0.9 * t * (2 - t) * curvature + 0.02 * variances[g]:
+                break
+            t = 0.35 * t if attempt < 8 else 0.0
+            for k in range(p):
+                modes[1, g, k] = modes[0, g, k] + t * steps[0, g, k]
+            linearise(machine, rows, g, g + 1, modes[1, g : g + 1], family, size, crosses[1, g : g + 1])
+    copy(modes[1], modes[0])
+    copy(steps[0], steps[1])
+    copy(crosses[1], crosses[0])
+    return movement
+
+
+@helper
+def _solve_linearised(
+    model: Model,
+    nesting: Nesting,
+    offsets: np.ndarray,
+    schedule: Schedule,
+    n_steps: int,
+    crosses: np.ndarray,
+    modes: np.ndarray,
+    fixed: np.ndarray,
+    factors: np.ndarray,
+    variances: np.ndarray,
+    moments: np.ndarray,
+    roots: np.ndarray,
+    passes: Passes,
+    steps: np.ndarray,
+) -> tuple[float, float, float]:
+    """Take up to ``n_steps`` for ``factors[0]`` and ``variances[0]``, whose other rows are scratch, like ``moments``.
+
+    Return the deviance, with its parts ``sum u'u`` and ``log|V|``. ``steps`` leads from ``modes`` to the new modes.
+    """
+    n_nodes, n_groups, p = len(nesting.parents), len(modes), len(fixed)
+    centre(crosses, modes, fixed, factors.shape[2], roots)
+    best, length, taken = np.inf, 1.0, 0
+    while True:
+        log_determinant = upward(roots, variances[0], factors[0], nesting, passes)
+        penalty = downward(factors[0], nesting, n_groups, schedule.start == HELD, passes)
+        for g in range(n_groups):
+            for k in range(p):
+                steps[g, k] = passes.shifts[n_nodes - n_groups + g, k] - (modes[g, k] - fixed[k])
+            passes.losses[g] = expected_loss(crosses[g], steps[g])
+        deviance = _data_deviance(model.family, passes.losses, variances[0], offsets) + penalty + log_determinant
+        if length == 0 or (taken == 0 and not deviance < np.inf):
+            return deviance, penalty, log_determinant
+        if deviance <= best:
+            if taken >= n_steps or best - deviance < 0.1 * schedule.tolerance * min(length, 1.0):
+                return deviance, penalty, log_determinant
+            if taken:
+                length = min(1.6 * length, 1.0 if taken < 4 else 8.0)
+            best = deviance
+            copy(factors[0], factors[1])
+            copy(passes.moments, moments)
+            copy(variances[0], variances[1])
+            copy(variances[0], variances[2])
+            if model.family == GAUSSIAN:
+                _best_variances(model, offsets, passes, n_nodes, variances[3:], variances[2])
+        else:
+            hopeless = length < 1e-3 or deviance - best < 0.01 * schedule.tolerance
+            length = 0.0 if hopeless else 0.3 * length
+        taken += 1
+        if length == 0:
+            copy(factors[1], factors[0])
+            copy(variances[1], variances[0])
+            continue
+        for level in range(factors.shape[1]):
+            scoring_step(
+                factors[1, level],
+                moments[0, level],
+                moments[1, level],
+                nesting.counts[level],
+                length,
+                model.correlated,
+                passes.squares,
+                factors[0, level],
+            )
+        for g in range(n_groups):
+            variances[0, g] = variances[2, g] if length >= 1 else variances[1, g] * (variances[2, g] / variances[1, g]) ** length
+
+
+@kernel
+def fit_mixed(
+    programs: Programs,
+    n_varying: np.ndarray,
+    prior: Rows,
+    nesting: Nesting,
+    model: Model,
+    schedule: Schedule,
+    scratch: Machine,
+    state: State,
+) -> None:
+    """Fit each program, whose first ``n_varying`` parameters vary. The deviance leaves out constants of the data."""
+    n, n_groups, n_nodes, n_levels = len(prior.y), len(prior.offsets) - 1, len(nesting.parents), len(nesting.counts)
+    shaped, held = model.power or model.family == NEGATIVE_BINOMIAL, schedule.start == HELD
+    weights, means = np.empty(n if shaped else 0), np.empty(n if model.power else 0)
+    rows = Rows(prior.x, prior.y, weights if shaped else prior.root_weights, prior.offsets)
+    variances, relaxation, probes = np.empty((5, n_groups)), np.empty(n_groups), np.empty(3)
+    for number in range(len(programs.sizes)):
+        low, high = programs.bounds[number], programs.bounds[number + 1]
+        p, q = programs.sizes[number], n_varying[number]
+        machine = Machine(
+            programs.code[low:high],
+            programs.constants[low:high],
+            scratch.values,
+            scratch.adjoints,
+            scratch.loaded,
+            scratch.fitted,
+        )
+        machine.loaded[0] = -1
+        fixed, modes, steps = np.empty(p), np.empty((2, n_groups, p)), np.empty((3, n_groups, p))
+        factors, moments = np.empty((2, n_levels, q, q)), np.empty((2, n_levels, q, q))
+        crosses = np.empty((3, n_groups, p + 1, p + 1))
+        passes = Passes(
+            np.empty((n_nodes + 1, p + 1, p + 1)),
+            np.empty((n_nodes + 1, p)),
+            np.empty((n_nodes + 1, q, q)),
+            np.empty(n_nodes + 1),
+            np.empty((2, n_levels, q, q)),
+            np.empty(n_groups),
+            np.empty((4, q, q)),
+            np.empty((2, q)),
+        )
+        for k in range(p):
+            fixed[k] = state.fixed[number, k]
+            for g in range(n_groups):
+                modes[0, g, k], steps[1, g, k] = state.modes[number, n_nodes - n_groups + g, k], 0.0
+        for j in range(q):
+            for k in range(q):
+                passes.spreads[n_nodes, j, k] = 0.0
+                for level in range(n_levels):
+                    factors[0, level, j, k] = state.factors[number, level, j, k]
+        for g in range(n_groups):
+            variances[0, g], relaxation[g] = state.variances[number, g], 1.0
+        if shaped:
+            copy(prior.root_weights, weights)
+
+        shape, bar = state.shape[number], state.deviance[number]
+        deviance, previous, penalty, constant, change = np.inf, np.inf, 0.0, 0.0, 0.0
+        converged = closing = False
+        iteration = 0
+        while True:
+            if iteration == 0 or closing:
+                linearise(machine, rows, 0, n_groups, modes[0], model.family, math.exp(shape), crosses[0])
+            if model.power:
+                copy(machine.fitted, means)
+            # A shape is updated by Newton's method on three values; the last one probed is the current one.
+            first_probe = 0 if shaped and iteration > 0 and not (held or closing) else 2
+            for probe in range(first_probe, 4 if first_probe == 0 else 3):
+                if probe == 3:
+                    bend = probes[0] + probes[1] - 2 * probes[2]
+                    reach = 0.3 if model.power else 1.5
+                    change = 0.025 * (probes[0] - probes[1]) / max(bend, 1e-12)
+                    change = min(max(change, -reach), reach) if change == change else 0.0
+                    lowest, highest = (-1.0, 2.0) if model.power else (-7.0, LARGEST_LOG_SIZE)
+                    change = min(max(shape + change, lowest), highest) - shape
+                    shape += change
+                    change = abs(change * (probes[0] - probes[1])) * 10
+                if shaped:
+                    tried = shape + (-0.05 if probe == 0 else (0.05 if probe == 1 else 0.0))
+                    constant = _reweight(model, tried, prior, means, weights)
+                    linearise(machine, rows, 0, n_groups, modes[0], model.family, math.exp(tried), crosses[0])
+                for g in range(n_groups):
+                    passes.losses[g] = crosses[0, g, p, p]
+                exact = _data_deviance(model.family, passes.losses, variances[0], rows.offsets) + penalty + constant
+                if iteration == 0 and schedule.start == COLD:
+                    for node in range(n_nodes):
+                        passes.degrees[node] = 0.0
+                    if model.family == GAUSSIAN:
+                        _best_variances(model, rows.offsets, passes, n_nodes, variances[3:], variances[0])
+                    _start_factors(crosses[0], modes[0], variances[0], n, factors[0])
+                probing = first_probe == 0 and probe < 3
+                deviance, modes_penalty, log_determinant = _solve_linearised(
+                    model,
+                    nesting,
+                    rows.offsets,
+                    schedule,
+                    0 if probing or held or closing else schedule.steps,
+                    crosses[0],
+                    modes[0],
+                    fixed,
+                    factors,
+                    variances,
+                    moments,
+                    crosses[2],
+                    passes,
+                    steps[0],
+                )
+                deviance = exact + log_determinant if closing else deviance + constant
+                if probing:
+                    probes[probe] = deviance
+                else:
+                    penalty = modes_penalty
+            if closing or not deviance < np.inf:
+                break
+            for k in range(p):
+                for node in range(n_nodes):
+                    state.modes[number, node, k] = fixed[k] + passes.shifts[node, k]
+                fixed[k] += passes.shifts[n_nodes, k]
+            movement = 0.0
+            for g in range(n_groups):
+                movement += bilinear(crosses[0, g], steps[0, g], steps[0, g]) / variances[0, g]
+            iteration += 1
+            gain = abs(previous - deviance)
+            converged = movement + (0.0 if held and not model.power else gain * (gain if held else 1.0) + change) < schedule.tolerance
+            closing = converged or iteration >= schedule.iterations or deviance - 2 * gain > bar
+            previous = deviance
+            if closing:
+                for g in range(n_groups):
+                    for k in range(p):
+                        modes[0, g, k] = state.modes[number, n_nodes - n_groups + g, k]
+            else:
+                _advance(machine, rows, model.family, math.exp(shape), variances[0], modes, steps, relaxation, crosses)
+
+        state.shape[number], state.converged[number] = shape, converged
+        state.deviance[number] = deviance if abs(deviance) < np.inf else np.inf
+        for k in range(p):
+            state.fixed[number, k] = fixed[k]
+        for level in range(n_levels):
+            for j in range(q):
+                for k in range(q):
+                    state.factors[number, level, j, k] = factors[0, level, j, k]
+                    state.moments[number, level, j, k] = passes.moments[0, level, j, k]
+        for g in range(n_groups):
+            state.variances[number, g] = variances[0, g]
+            for j in range(p + 1):
+                for k in range(j, p + 1):
+                    state.crosses[number, g, j, k] = state.crosses[number, g, k, j] = crosses[0, g, j, k]

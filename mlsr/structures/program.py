@@ -1,0 +1,149 @@
+"""Trees as opcodes, and their evaluation."""
+
+from collections import Counter
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mlsr.core import evaluator
+from mlsr.core.linearise import Programs, scratch
+from mlsr.structures.tree import BINARY, UNARY, Tree, nodes
+
+_OPCODES = {name: getattr(evaluator, name.upper()) for name in (*BINARY, *UNARY)}
+
+
+class Program(NamedTuple):
+    """A tree's opcodes, as ``mlsr.core.evaluator`` describes them."""
+
+    code: np.ndarray
+    constants: np.ndarray
+    n_parameters: int
+
+
+def _scaling_or_added(tree: Tree) -> list[int]:
+    op = tree[0]
+    if op == "p":
+        return [tree[1]]
+    if op in ("add", "sub"):
+        return _scaling_or_added(tree[1]) + _scaling_or_added(tree[2])
+    if op == "mul":
+        return max(_scaling_or_added(tree[1]), _scaling_or_added(tree[2]), key=len)
+    return _scaling_or_added(tree[1]) if op in ("div", "neg") else []
+
+
+def linear_parameters(tree: Tree) -> set[int]:
+    """Return a set of parameters in which the tree is jointly linear, so that they can be solved for."""
+    uses = Counter(node[1] for node in nodes(tree) if node[0] == "p")
+    return {k for k in _scaling_or_added(tree) if uses[k] == 1}
+
+
+def _assemble(tree: Tree, in_columns: bool) -> tuple[Program, dict[Tree, int]]:
+    """Also return each subtree's slot. Derivatives are in the parameters or, with ``in_columns``, the columns."""
+    uses = [node[1] for node in nodes(tree) if node[0] == "p"]
+    p = max(uses, default=-1) + 1
+    linear = _scaling_or_added(tree)
+    code = [(evaluator.PARAMETER, 0, k in linear and uses.count(k) == 1, not in_columns) for k in range(p)]
+    slots: dict[Tree, int] = {("p", k): k for k in range(p)}
+    numbers = {}
+
+    def emit(node: Tree) -> int:
+        if (slot := slots.get(node)) is not None:
+            return slot
+        op = node[0]
+        if op == "x":
+            code.append((evaluator.COLUMN, node[1], False, in_columns))
+        elif op == "c":
+            numbers[len(code)] = node[1]
+            code.append((evaluator.CONSTANT, 0, False, False))
+        else:
+            square = op == "pow" and node[2] == ("c", 2)
+            left = emit(node[1])
+            right = left if square else emit(node[-1])
+            if op in ("pow", "spow") and not square:
+                code.append((evaluator.LOG_ABS, left, left, code[left][3]))  # type: ignore[arg-type]
+            code.append((_OPCODES["mul" if square else op], left, right, code[left][3] or code[right][3]))  # type: ignore[arg-type]
+        slots[node] = len(code) - 1
+        return len(code) - 1
+
+    emit(("add", tree, ("c", 0.0)) if tree[0] == "p" and tree[1] != p - 1 else tree)
+    constants = np.zeros(len(code))
+    for slot, number in numbers.items():
+        constants[slot] = number
+    return Program(np.array(code, np.int64), constants, p), slots
+
+
+@lru_cache(maxsize=50_000)
+def assemble(tree: Tree) -> Program:
+    """Translate a tree into opcodes."""
+    return _assemble(tree, False)[0]
+
+
+def pack(trees: Sequence[Tree]) -> Programs:
+    """Lay the opcodes of several trees end to end, for one call of a kernel."""
+    programs = [assemble(tree) for tree in trees]
+    return Programs(
+        np.concatenate([program.code for program in programs]),
+        np.concatenate([program.constants for program in programs]),
+        np.cumsum([0, *(len(program.code) for program in programs)]),
+        np.array([program.n_parameters for program in programs], np.int64),
+    )
+
+
+def _run(
+    program: Program, x: np.ndarray, theta: np.ndarray, group: np.ndarray, slots: Sequence[int], derive: bool
+) -> np.ndarray:
+    machine = scratch(program.code, program.constants, len(program.code), 0)
+    out = np.empty((1 + len(slots), len(group)))
+    evaluator.evaluate_rows(
+        program.code,
+        program.constants,
+        np.require(x, float, "CW"),
+        np.require(np.asarray(theta)[:, : program.n_parameters], float, "CW"),
+        np.require(group, np.int64, "CW"),
+        np.array(slots, np.int64),
+        derive,
+        machine.values,
+        machine.adjoints,
+        out,
+    )
+    return out
+
+
+def evaluate(tree: Tree, x: np.ndarray, theta: np.ndarray, group: np.ndarray, gradient: bool = False) -> Any:
+    """Evaluate a tree, row by row.
+
+    Parameters
+    ----------
+    x
+        ``(d, n)`` columns.
+    theta, group
+        ``(n_groups, p)`` parameters, and ``(n,)`` the row of them that each point takes.
+    gradient
+        Whether to return the derivatives in the parameters too.
+
+    Returns
+    -------
+    The values ``(n,)``, not finite where the equation is undefined; with ``gradient``, also ``(p, n)``.
+    """
+    program = assemble(tree)
+    out = _run(program, x, theta, group, range(program.n_parameters if gradient else 0), gradient)
+    return (out[0], out[1:]) if gradient else out[0]
+
+
+def evaluate_parts(
+    tree: Tree, parts: Sequence[Tree], x: np.ndarray, theta: np.ndarray, group: np.ndarray
+) -> np.ndarray:
+    """Return ``(1 + len(parts), n)``: the values of the tree, and then of some of its subtrees."""
+    program, slots = _assemble(tree, False)
+    return _run(program, x, theta, group, [slots[part] for part in parts], False)
+
+
+def slopes(tree: Tree, x: np.ndarray, theta: np.ndarray, group: np.ndarray) -> np.ndarray:
+    """Return ``(d, n)``: the tree's exact derivative in each column. The arguments are those of ``evaluate``."""
+    program, slots = _assemble(tree, True)
+    used = [column for column in range(len(x)) if ("x", column) in slots]
+    out = np.zeros((len(x), len(group)))
+    out[used] = _run(program, x, theta, group, [slots["x", column] for column in used], True)[1:]
+    return out
