@@ -1,0 +1,183 @@
+"""Tables of text, and the three ways to show them: plain text, HTML and LaTeX."""
+
+import html
+import math
+import textwrap
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+WIDTH = 100
+
+_LATEX_ESCAPES = str.maketrans(
+    {
+        **{character: "\\" + character for character in "&%$#_{}"},
+        "\\": r"\textbackslash{}",
+        "~": r"\textasciitilde{}",
+        "^": r"\textasciicircum{}",
+        "<": r"\textless{}",
+        ">": r"\textgreater{}",
+        "|": r"\textbar{}",
+        '"': r"\texttt{\char34}",
+        "`": r"\textasciigrave{}",
+        # After a row's end, LaTeX would read these as options of the line break.
+        "[": "{[}",
+        "*": "{*}",
+    }
+)
+
+
+def one_line(text: str) -> str:
+    """Replace line breaks and control characters, which would break a table or drive a terminal, by spaces."""
+    return text if text.isprintable() else "".join(each if each.isprintable() else " " for each in text)
+
+
+def escape_latex(text: str) -> str:
+    """Make text safe for LaTeX's text mode."""
+    return one_line(text).translate(_LATEX_ESCAPES)
+
+
+def number(value: float, digits: int = 4) -> str:
+    """Format a number to some significant digits, keeping every digit before the point below ten million."""
+    if math.isnan(value):
+        return "NA"
+    if value == 0 or math.isinf(value):
+        return f"{abs(value) if value == 0 else value:g}"
+    if not 1e-4 <= abs(value) < 1e7:
+        return f"{value:.{digits - 1}e}"
+    return f"{value:.{max(0, digits - 1 - math.floor(math.log10(abs(value))))}f}"
+
+
+@dataclass(frozen=True)
+class Table:
+    """A titled table of strings. The first ``text_columns`` columns are aligned left, and the rest right."""
+
+    title: str
+    header: Sequence[str]
+    rows: Sequence[Sequence[str]]
+    text_columns: int = 1
+
+    def as_text(self) -> str:
+        """Render as aligned plain text."""
+        rows = [[one_line(cell) for cell in row] for row in [self.header, *self.rows]]
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        pads = [str.ljust if column < self.text_columns else str.rjust for column in range(len(widths))]
+        lines = ["  ".join(pad(cell, size) for pad, cell, size in zip(pads, row, widths, strict=True)) for row in rows]
+        return "\n".join([f"{one_line(self.title)}:", *(f" {line}".rstrip() for line in lines)])
+
+    def as_html(self) -> str:
+        """Render as an HTML table."""
+
+        def line(row: Sequence[str], tag: str) -> str:
+            sides = ["left" if column < self.text_columns else "right" for column in range(len(row))]
+            cells = [
+                f'<{tag} style="text-align:{side}">{_escape_html(cell)}</{tag}>'
+                for side, cell in zip(sides, row, strict=True)
+            ]
+            return f"<tr>{''.join(cells)}</tr>"
+
+        return "\n".join(
+            [
+                f"<p><strong>{_escape_html(self.title)}</strong></p>",
+                f"<table>\n<thead>{line(self.header, 'th')}</thead>\n<tbody>",
+                *(line(row, "td") for row in self.rows),
+                "</tbody>\n</table>",
+            ]
+        )
+
+    def as_latex(self) -> str:
+        """Render as a LaTeX ``tabular`` under its title."""
+        header, *rows = [" & ".join(map(escape_latex, row)) + r" \\" for row in [self.header, *self.rows]]
+        alignment = ("l" * self.text_columns).ljust(len(self.header), "r")
+        opening = [_latex_heading(self.title), rf"\noindent\begin{{tabular}}{{{alignment}}}"]
+        return "\n".join([*opening, r"\hline", header, r"\hline", *rows, r"\hline", r"\end{tabular}"])
+
+
+@dataclass(frozen=True)
+class Text:
+    """Sentences, one to a line, under an optional title."""
+
+    title: str
+    lines: Sequence[str]
+
+    def as_text(self) -> str:
+        """Render as wrapped plain text."""
+        indent = " " if self.title else ""
+        wrapper = textwrap.TextWrapper(WIDTH, indent, indent + "  ", break_long_words=False, break_on_hyphens=False)
+        heading = [f"{one_line(self.title)}:"] if self.title else []
+        return "\n".join([*heading, *(wrapper.fill(one_line(line)) for line in self.lines)])
+
+    def as_html(self) -> str:
+        """Render as an HTML paragraph."""
+        heading = [f"<strong>{_escape_html(self.title)}</strong>"] if self.title else []
+        return f"<p>{'<br>'.join([*heading, *map(_escape_html, self.lines)])}</p>"
+
+    def as_latex(self) -> str:
+        """Render as LaTeX paragraphs."""
+        heading = [_latex_heading(self.title)] if self.title else []
+        return "\n".join([*heading, *(rf"\noindent {escape_latex(line)}\par" for line in self.lines)])
+
+
+@dataclass(frozen=True)
+class Equation:
+    """An equation, as plain text and as LaTeX mathematics whose names are already escaped."""
+
+    text: str
+    latex: str
+
+    def as_text(self) -> str:
+        """Render as an indented line."""
+        return f"    {one_line(self.text)}"
+
+    def as_html(self) -> str:
+        """Render as HTML code."""
+        return f"<pre>{html.escape(self.text)}</pre>"
+
+    def as_latex(self) -> str:
+        """Render as displayed mathematics."""
+        return rf"\[ {self.latex} \]"
+
+
+Block = Table | Text | Equation
+
+
+@dataclass(frozen=True, repr=False)
+class Summary:
+    """A report that renders as text, HTML and LaTeX from the same blocks.
+
+    ``summary["Fixed effects"]`` is the first block whose title starts so; it renders alone in the same ways.
+    """
+
+    title: str
+    blocks: Sequence[Block]
+
+    def as_text(self) -> str:
+        """Render as plain text."""
+        return f"{one_line(self.title)}\n" + "\n\n".join(block.as_text() for block in self.blocks)
+
+    def as_html(self) -> str:
+        """Render as an HTML fragment."""
+        blocks = [block.as_html() for block in self.blocks]
+        return "\n".join(["<div>", f"<h4>{_escape_html(self.title)}</h4>", *blocks, "</div>"])
+
+    def as_latex(self) -> str:
+        """Render as a LaTeX fragment that needs no package."""
+        return "\n\n".join([_latex_heading(self.title), *(block.as_latex() for block in self.blocks)])
+
+    def __getitem__(self, title: str) -> Table | Text:
+        for block in self.blocks:
+            if not isinstance(block, Equation) and block.title.startswith(title):
+                return block
+        raise KeyError(title)
+
+    __repr__ = as_text
+    _repr_html_ = as_html
+    _repr_latex_ = as_latex
+
+
+def _escape_html(text: str) -> str:
+    # In an element of its own, a dollar sign cannot open mathematics in a notebook.
+    return html.escape(text).replace("$", "<span>$</span>")
+
+
+def _latex_heading(title: str) -> str:
+    return rf"\medskip\noindent\textbf{{{escape_latex(title)}}}\par\nopagebreak"

@@ -1,0 +1,38 @@
+"""Specs made of another's rows: one for each group, or a resample."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from mlsr.formula import Level, ModelSpec
+
+
+def split(spec: ModelSpec) -> list[ModelSpec]:
+    """Make a single-level spec of each innermost group's rows."""
+    codes, encoder = spec.levels[-1].codes, replace(spec.encoder, levels=())
+    return [
+        _take(spec, rows, levels=(), encoder=encoder, n_dropped=0)
+        for rows in np.split(np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes))[:-1])
+    ]
+
+
+def resample(spec: ModelSpec, rng: np.random.Generator) -> ModelSpec:
+    """Draw outermost groups with replacement, or rows if there are none. A group drawn twice becomes two groups."""
+    outer = spec.levels[0].codes if spec.levels else np.arange(len(spec.y))
+    sizes = np.bincount(outer)
+    drawn = rng.integers(len(sizes), size=len(sizes))
+    copies = np.repeat(np.arange(len(drawn)), sizes[drawn])
+    within = np.arange(len(copies)) - (np.cumsum(sizes[drawn]) - sizes[drawn])[copies]
+    rows = np.argsort(outer, kind="stable")[(np.cumsum(sizes) - sizes)[drawn][copies] + within]
+    levels: list[Level] = []
+    for level in spec.levels:
+        _, first, codes = np.unique(copies * len(level.labels) + level.codes[rows], True, True)
+        parents = levels[-1].codes[first] if levels else np.zeros(len(first), np.int64)
+        levels.append(Level(level.name, level.labels[level.codes[rows[first]]], codes, parents))
+    return _take(spec, rows, levels=tuple(levels))
+
+
+def _take(spec: ModelSpec, rows: np.ndarray, **changes: Any) -> ModelSpec:
+    by_row = {name: getattr(spec, name)[rows] for name in ("y", "weights", "positions", "index")}
+    return replace(spec, x=np.ascontiguousarray(spec.x[:, rows]), **by_row, **changes)

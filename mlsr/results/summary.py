@@ -1,0 +1,231 @@
+"""What a fit's summary says. ``render`` decides how it looks."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from mlsr.errors import MlsrError
+from mlsr.formula.table import n_rows
+from mlsr.results import equation, tables
+from mlsr.results.families import LINKS
+from mlsr.results.model import Model
+from mlsr.results.remarks import remarks
+from mlsr.results.render import Block, Equation, Summary, Table, Text, number
+
+if TYPE_CHECKING:
+    from mlsr.results.fit import Fit
+
+SHOWN_CANDIDATES = 5
+SHOWN_GROUPS = 8
+
+
+def brief(fit: "Fit") -> Summary:
+    """Report the equation and its fixed effects, which costs nothing to compute."""
+    values = Table("Fixed effects", fit.parameters, [[number(value) for value in fit.estimate.fixed]], 0)
+    return Summary(_title(fit), [Text("", [f"Formula: {fit.formula}"]), equation_block(fit.model), values])
+
+
+def summarise(fit: "Fit", max_groups: int | None) -> Summary:
+    """Report everything."""
+    blocks = [
+        _heading(fit),
+        equation_block(fit.model),
+        _statistics(fit),
+        Table("Scaled residuals", ["Min", "1Q", "Median", "3Q", "Max"], [[f"{q:.3f}" for q in fit.facts.quantiles]], 0),
+        *_variances(fit),
+        _fixed_effects(fit),
+        *(_groups(fit, depth, max_groups) for depth in range(1, fit.model.n_levels + 1)),
+        *_grouping(fit),
+        *_comparison(fit),
+        *_candidates(fit),
+        Text("Notes", [f"- {sentence}" for sentence in remarks(fit)]),
+    ]
+    return Summary(_title(fit), blocks)
+
+
+def equation_block(model: Model) -> Equation:
+    """Write the equation with its left-hand side."""
+    response, link = model.encoder.response.name, LINKS[model.family]
+    text, latex = equation.quoted(response), equation.upright(response)
+    if link != "identity":
+        text, latex = f"{link}(E[{text}])", rf"\mathrm{{{link}}}\,\mathrm{{E}}\left[{latex}\right]"
+    return Equation(f"{text} = {model.text()}", f"{latex} = {model.latex()}")
+
+
+def linear_name(model: Model) -> str:
+    """Name the linear comparator for what it is."""
+    if model.family != "gaussian":
+        return f"{model.family.replace('_', ' ').capitalize()} {'GLMM' if model.n_levels else 'GLM'}"
+    return "RISM" if model.n_levels else "Linear regression"
+
+
+def _title(fit: "Fit") -> str:
+    grouped = fit.model.n_levels > 0
+    if fit.kind == "rism":
+        what = "Generalised linear" if fit.family != "gaussian" else "Linear"
+        return f"{what} {'mixed model' if grouped else 'model'} fit by maximum likelihood"
+    if fit.kind == "nlme":
+        return f"Nonlinear {'mixed model' if grouped else 'regression'} fit by maximum likelihood"
+    if fit.settings.method != "paper":
+        return f"{'Multilevel symbolic' if grouped else 'Symbolic'} regression fit by maximum likelihood"
+    if not grouped:
+        return "Symbolic regression fit by least squares (DistilSR)"
+    name = "MSR" if fit.settings.aggregate == "harmonic" else "MSR-A"
+    return f"Multilevel symbolic regression fit by least squares in each group ({name})"
+
+
+def _heading(fit: "Fit") -> Text:
+    facts, response = fit.facts, fit.model.encoder.response
+    lines = [f"Formula: {fit.formula}"]
+    if fit.family != "gaussian":
+        success = f"; success is {response.classes.values[-1]!r}" if response.classes else ""
+        lines.append(f"Family: {fit.family.replace('_', ' ')} ({LINKS[fit.family]} link){success}")
+    data = n_rows(facts.nobs) + (", weighted" if facts.weighted and fit.family != "binomial" else "")
+    lines.append(f"Data: {data}" + (f"; {facts.n_dropped:,} dropped for missing values" if facts.n_dropped else ""))
+    if levels := fit.model.encoder.levels:
+        least, most = int(facts.group_sizes.min()), int(facts.group_sizes.max())
+        sizes = f"{n_rows(most)} each" if least == most else f"{least:,} to {n_rows(most)}"
+        counts = [*(len(level.values) for level in levels[:-1]), len(facts.group_sizes)]
+        listed = "; ".join(f"{level.name}, {count:,}" for level, count in zip(levels, counts, strict=True))
+        lines.append(f"Groups: {listed} ({sizes})")
+    return Text("", lines)
+
+
+def _statistics(fit: "Fit") -> Table:
+    values = [f"{fit.llf:.2f}", f"{fit.aic:.2f}", f"{fit.bic:.2f}", number(fit.facts.rmse), _share(fit.facts.r_squared)]
+    return Table("Fit", ["logLik", "AIC", "BIC", "RMSE", "R2", "df.resid"], [[*values, str(fit.df_resid)]], 0)
+
+
+def _variances(fit: "Fit") -> Iterator[Block]:
+    components, rows = fit.varcorr(), []
+    single = components["var2"].isna()
+    previous = None
+    for group, name, _, variance, sd in components[single].itertuples(index=False):
+        pairs = components[(components["grp"] == group) & (components["var2"] == name)]
+        correlations = [f"{value:.2f}".replace("nan", "NA") for value in pairs["sdcor"]]
+        shown = ["" if group == previous else group, "" if pd.isna(name) else name]
+        rows.append([*shown, number(variance), number(sd), *correlations])
+        previous = group
+    if rows:
+        width = max(map(len, rows))
+        header = ["Groups", "Name", "Variance", "Std.Dev.", "Corr", *[""] * width][:width]
+        pooled = "Random effects" if fit.estimate.pooling == "partial" else "Spread of the groups' estimates"
+        title = pooled if fit.model.n_levels else "Variance"
+        yield Table(title, header, [row + [""] * (width - len(row)) for row in rows], 2)
+
+
+def _fixed_effects(fit: "Fit") -> Table:
+    table = tables.fixed_effects(fit.model, fit.freedom)
+    rows = [
+        [name, number(value), number(se), f"{df:g}", _t_value(t), _p_value(p), *map(number, limits)]
+        for name, value, se, t, df, p, *limits in table.itertuples()
+    ]
+    means = fit.estimate.pooling == "none" and fit.model.n_levels
+    header = ["", "Estimate", "Std.Error", "df", "t value", "Pr(>|t|)", "2.5%", "97.5%"]
+    return Table("Fixed effects" + (" (means of the groups' estimates)" if means else ""), header, rows)
+
+
+def _groups(fit: "Fit", depth: int, max_groups: int | None) -> Table:
+    model, facts = fit.model, fit.facts
+    level = model.encoder.levels[depth - 1]
+    count = len(level.values)
+    shown = count if max_groups is None or count <= max_groups else min(max_groups, SHOWN_GROUPS)
+    values, errors = fit.coef(level.name)[:shown], fit.coef_se(level.name)[:shown]
+    columns = [(level.name, [_label(label) for label in level.values[:shown]])]
+    for name in np.compress(model.estimate.varying, model.parameters):
+        columns.append((name, [number(value) for value in values[name]]))
+        columns.append(("(se)", [f"({number(error, 3)})" for error in errors[name]]))
+    if depth == model.n_levels:
+        own: list[tuple[str, np.ndarray, Any]] = [
+            ("Rows", facts.group_sizes, "{:,.0f}".format),
+            ("RMSE", facts.group_rmse, number),
+            ("R2", facts.group_r_squared, _share),
+        ]
+        if model.estimate.variance == "group" and model.estimate.pooling == "partial":
+            own.append(("Sigma", model.estimate.sigma, number))
+        # A calibrated group has no fitted rows.
+        columns += [(name, [*map(write, cells[:shown]), *[""] * shown][:shown]) for name, cells, write in own]
+    title = f"{'Parameters' if model.estimate.varying.any() else 'Fit'} by {level.name}"
+    if shown < count:
+        title += f" (first {shown} of {count:,}; coef() has all)"
+    return Table(title, [name for name, _ in columns], list(zip(*(cells for _, cells in columns), strict=True)))
+
+
+def _grouping(fit: "Fit") -> Iterator[Block]:
+    if not fit.model.n_levels:
+        return
+    try:
+        lines = [
+            f"ICC of {level}: {value:.3f} (95% interval {lower:.3f} to {upper:.3f})"
+            for level, value, lower, upper in fit.icc_table().itertuples()
+        ]
+    except MlsrError as error:
+        lines = [f"ICC is not available: {error}"]
+    try:
+        lines.append(f"MLICC of {fit.model.encoder.levels[-1].name}: {fit.mlicc:.3f}")
+    except MlsrError as error:
+        lines.append(f"MLICC is not available: {error}")
+    yield Text("Intraclass correlation of the response", lines)
+
+
+def _comparison(fit: "Fit") -> Iterator[Block]:
+    if fit.kind == "rism":
+        return
+    name = linear_name(fit.model)
+    title = f"Against {name}" + (", the model with random intercepts and slopes" if name == "RISM" else "")
+    try:
+        rival = fit.rism
+    except MlsrError as error:
+        yield Text(title, [f"{name} is not available: {error}"])
+        return
+    rows = [
+        [label, str(each.estimate.n_estimated), number(each.facts.rmse), _share(each.facts.r_squared)]
+        + [f"{value:.2f}" for value in (each.llf, each.aic, each.bic)]
+        for label, each in (("This fit", fit), (name, rival))
+    ]
+    # Without pooling the likelihood is conditional on the groups, and cannot stand beside a marginal one.
+    width = 4 if fit.estimate.pooling == "none" and fit.model.n_levels else None
+    yield Table(title, ["", "Estimated", "RMSE", "R2", "logLik", "AIC", "BIC"][:width], [row[:width] for row in rows])
+
+
+def _candidates(fit: "Fit") -> Iterator[Block]:
+    if fit.kind != "msr":
+        return
+    table = fit.candidates
+    shown = table[(table.index < SHOWN_CANDIDATES) | (table.index == fit.chosen)]
+    in_units = fit.settings.method == "paper"
+    columns = {
+        "": [f"{position}{'*' * (position == fit.chosen)}" for position in shown.index],
+        "Equation": shown["equation"],
+        "Varying": [names or "none" for names in shown["varying"]],
+        "Variance": shown["variance"],
+    }
+    if in_units or not fit.model.n_levels:
+        del columns["Varying"]
+    if in_units or fit.family != "gaussian":
+        del columns["Variance"]
+    n_text = len(columns)
+    columns["Size"] = map(str, shown["complexity"])
+    for heading, column in (("Score", "score"), ("Delta", "delta")):
+        columns[heading] = map(number if in_units else "{:.1f}".format, shown[column])
+    columns["RMSE"] = map(number, shown["rmse"])
+    title = f"Best of {fit.ranking.n_structures:,} structures, by {fit.ranking.criterion} (* is this fit)"
+    yield Table(title, list(columns), list(zip(*columns.values(), strict=True)), n_text)
+
+
+def _label(label: Any) -> str:
+    return ":".join(map(str, label)) if isinstance(label, tuple) else str(label)
+
+
+def _share(value: float) -> str:
+    return f"{value:.3f}" if value > -100 else number(value, 2)
+
+
+def _t_value(value: float) -> str:
+    return f"{value:.2f}" if abs(value) < 1e5 else number(value, 2)
+
+
+def _p_value(value: float) -> str:
+    return "<2e-16" if value < 2e-16 else number(value, 2)
