@@ -16,8 +16,10 @@ from mlsr.fitting.estimate import Estimate
 from mlsr.formula import ModelSpec, as_frame
 from mlsr.parallel import Runner
 from mlsr.results import bootstrap, broom, calibration, envelope, facts, predict, slopes, summary, tables
+from mlsr.results.facts import Facts
 from mlsr.results.freedom import Freedom, count_freedom
 from mlsr.results.model import Model, build_model
+from mlsr.results.predict import Points
 from mlsr.results.render import Summary
 from mlsr.search.ranking import Candidate, Ranking
 from mlsr.structures.symbolic import to_sympy
@@ -122,7 +124,7 @@ class Fit:
         return count_freedom(self.model, self.spec)
 
     @cached_property
-    def facts(self) -> facts.Facts:
+    def facts(self) -> Facts:
         """Figures about the rows."""
         return facts.gather_facts(self.model, self.spec)
 
@@ -404,7 +406,7 @@ class Fit:
         other.candidates, other.diagnostics = self.candidates, self.diagnostics
         return other
 
-    def _points(self, new: Any, groups: str) -> predict.Points:
+    def _points(self, new: Any, groups: str) -> Points:
         if new is None:
             return predict.fitted_points(self.model, self.spec, groups)
         return predict.new_points(self.model, as_frame(new), groups)
