@@ -117,16 +117,17 @@ def fit_groups(
             for trial in range(min(effort.trials * nonlinear + 1, table.shape[1])):
                 for k in range(p):
                     points[0, k] = given[k] if trial % 3 == 0 else np.nan
-                    if nonlinear == 0:
-                        points[0, k] = 0.0
-                    elif trial == 1 and group > 0:
+                    if trial == 1 and group > 0:
                         points[0, k] = theta[number, group - 1, k]
-                draw_start(machine, rows, group, table, trial, value, handles, points[0])
+                if nonlinear:
+                    draw_start(machine, rows, group, table, trial, value, handles, points[0])
+                for k in range(p):
+                    if code[k, 2]:  # solved next; from zero, the loss and its gain cannot cancel to noise
+                        points[0, k] = 0.0
                 linearise(machine, rows, group, group + 1, points[:1], GAUSSIAN, 0.0, crosses[:1])
-                loss = crosses[0, p, p]
-                if not loss < np.inf:
+                loss = crosses[0, p, p] - _step(machine, crosses[0], np.inf, crosses[2], points[0], points[1])
+                if not abs(loss) < np.inf:
                     continue
-                loss -= _step(machine, crosses[0], np.inf, crosses[2], points[0], points[1])
                 place = n_kept
                 for other in range(n_kept):
                     if abs(kept_losses[other] - loss) <= 1e-9 * loss:

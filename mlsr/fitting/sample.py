@@ -90,14 +90,15 @@ class Sample:
         return np.where(self.sizes >= enough, np.arange(self.n_groups), nearest)
 
     @cached_property
-    def _by_level_of_response(self) -> np.ndarray:
+    def by_response(self) -> np.ndarray:
+        """The groups in the order of their mean responses, which does not depend on their labels."""
         return np.lexsort((self.sizes, self.group_means(self.rows.y).astype(np.float32)))
 
     def thinned(self, n_groups: int, n_rows: int) -> "Sample":
         """Take at most ``n_groups`` groups, spread over the response's range, and about ``n_rows`` of their rows."""
         if n_groups >= self.n_groups and n_rows >= self.n:
             return self
-        groups = self._by_level_of_response
+        groups = self.by_response
         if n_groups < self.n_groups:
             groups = groups[self.sizes[groups] >= min(np.median(self.sizes), np.sort(self.sizes)[-n_groups])]
             groups = groups[((np.arange(n_groups) + 0.5) * len(groups) / n_groups).astype(int)]

@@ -1,0 +1,13 @@
+"""Which structure: the paper's rule and the default rule, over the same core."""
+
+from mlsr.control import Settings
+from mlsr.formula.spec import ModelSpec
+from mlsr.parallel import Runner
+from mlsr.search.mixed import search_mixed
+from mlsr.search.paper import search_paper
+from mlsr.search.ranking import Ranking
+
+
+def search(spec: ModelSpec, settings: Settings, runner: Runner) -> Ranking:
+    """Rank structures for a specification by the settings' method."""
+    return (search_paper if settings.method == "paper" else search_mixed)(spec, settings, runner)

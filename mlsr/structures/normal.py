@@ -217,7 +217,9 @@ def _power(op: str, base: Form, exponent: Form) -> Form:
         if atom[0] == op:
             return _power(op, atom[1], _times(atom[2], exponent))
     if len(base) == 1 and factors and factors[0][1] < 0 and _all_free(_gathered(exponent)):
-        return _power(op, _product((_gathered(base), -1)), exponent)
+        inverse = _product((_gathered(base), -1))
+        if len(inverse) > 1 or inverse[0][1][0][1] > 0:
+            return _power(op, inverse, exponent)
     return _atom(op, base, exponent)
 
 

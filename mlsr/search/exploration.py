@@ -1,0 +1,180 @@
+"""The default search's walk through structures: linear models, the paper's space and seeds, then rounds of growth."""
+
+from contextlib import suppress
+from itertools import chain, zip_longest
+
+import numpy as np
+
+from mlsr.fitting.partial import independent_columns, linear_tree
+from mlsr.parallel import Runner
+from mlsr.search.budget import Deadline
+from mlsr.search.problem import EXHAUSTIVE_COLUMNS, Entry, Problem
+from mlsr.search.refinement import promote, with_variance
+from mlsr.search.screening import screen, screening_sample, sweep_exhaustive
+from mlsr.search.terms import grow_terms
+from mlsr.structures.growth import neighbours, uses_only
+from mlsr.structures.normal import Form, Undefined, normal_form
+from mlsr.structures.program import assemble
+from mlsr.structures.spelling import anonymous, as_tree
+from mlsr.structures.tree import Tree, size
+
+_WORK = 400_000  # rows screened, summed over structures
+_OVERHEAD_IN_ROWS = 60
+_VARYING_COST = 3.0
+_GAIN = 2.0
+_SLACK = 6.0
+_PARENTS = 4
+_PROMOTED = 9
+
+
+def _count(tree: Tree) -> int:
+    return assemble(tree).n_parameters
+
+
+class Exploration:
+    """The structures fitted so far, all under one variance model, and the means to find more."""
+
+    def __init__(self, problem: Problem, runner: Runner, deadline: Deadline) -> None:
+        self.problem, self.runner, self.deadline = problem, runner, deadline
+        self.variance = problem.variances[0]
+        self.entries: list[Entry] = []
+        self.linear: list[Entry] = []
+        self.n_structures = 0
+        self._seen: set[Form] = set()
+        self._expanded: set[Tree] = set()
+        self._work = 0.0
+
+    def _form(self, tree: Tree) -> Form:
+        return normal_form(anonymous(tree, self.problem.positive))
+
+    def _charge(self, tree: Tree) -> float:
+        return self.problem.length(tree) + _count(tree) * (self.problem.parameter_cost + _VARYING_COST)
+
+    def _is_new(self, form: Form, tree: Tree, most: float = np.inf) -> bool:
+        """Tell whether a structure is untried, within the user's limits and charged at most ``most``; note it if so."""
+        problem, settings = self.problem, self.problem.settings
+        if form in self._seen or not 0 < _count(tree) + len(problem.linear) or _count(tree) > settings.max_parameters:
+            return False
+        if self._charge(tree) > most or size(tree) > settings.max_size or not uses_only(form, problem.operators):
+            return False
+        self._seen.add(form)
+        return problem.has_required(tree)
+
+    def fit(self, trees: list[Tree], starts: list[np.ndarray] | None = None) -> list[Entry]:
+        """Give structures a full fit, and rank them among the rest."""
+        tasks = [(tree, self.variance, start) for tree, start in zip_longest(trees, starts or [])]
+        entries = self.runner.map(promote, self.problem, tasks)
+        sound = [entry for entry in entries if entry.score < np.inf and self.problem.has_required(entry.tree)]
+        self.entries = sorted(self.entries + sound, key=lambda entry: entry.score)
+        return entries
+
+    def reconsider_variance(self) -> None:
+        """Switch to the variance model that suits the best structure."""
+        if len(self.problem.variances) > 1 and self.entries:
+            tasks = [(self.entries[0], variance) for variance in self.problem.variances]
+            best = min(self.runner.map(with_variance, self.problem, tasks), key=lambda entry: entry.score)
+            if best.score < self.entries[0].score - _GAIN:
+                self.variance = best.solution.mixing.variance
+                kept = [(entry, self.variance) for entry in self._varied(self.entries, 2 * _PROMOTED)]
+                refitted = self.runner.map(with_variance, self.problem, kept)
+                self.entries = sorted((e for e in refitted if e.score < np.inf), key=lambda entry: entry.score)
+
+    def fit_linear_models(self) -> None:
+        """Fit the linear mixed model, and drop its predictors one by one down to the constant."""
+        problem = self.problem
+        kept = [c for c in independent_columns(problem.sample, problem.linear + problem.columns) if c in problem.columns]
+        trials = [sorted(kept)]
+        while trials:
+            trees = [linear_tree(trial) for trial in trials]
+            self._seen.update(map(self._form, trees))
+            self.n_structures += len(trees)
+            entries = self.fit(trees)
+            place = min(range(len(trees)), key=lambda place: entries[place].score)
+            self.linear.append(entries[place])
+            kept = trials[place]
+            trials = [[other for other in kept if other != c] for c in kept if c not in problem.demands.required]
+        limit = problem.settings.max_parameters
+        if limit < _count(self.linear[0].tree):
+            self.entries = [entry for entry in self.entries if _count(entry.tree) <= limit]
+        self.reconsider_variance()
+
+    def try_seeds(self, curves: list[Tree]) -> None:
+        """Screen textbook curves, the best of the paper's space and, in a wide table, sums of terms."""
+        problem = self.problem
+        found, n_swept = sweep_exhaustive(problem, self.linear[0], self.runner)
+        self.n_structures += n_swept - len(found)
+        if len(problem.columns) > 1:
+            x, y, root_weights, _ = problem.sample.working
+            codes = problem.sample.codes if problem.grouped else None
+            if len(problem.columns) > EXHAUSTIVE_COLUMNS:
+                sums = grow_terms(x, y, root_weights**2, codes, problem.columns, operators=problem.operators)
+                found += [each.tree for each in sums]
+        trees = [tree for tree in curves if self._is_new(self._form(tree), tree)]
+        for tree in found:
+            with suppress(Undefined):
+                if self._is_new(form := self._form(tree), as_tree(form)):
+                    trees.append(as_tree(form))
+        self._screen(trees, _PROMOTED + 5, everything=True)
+
+    def _varied(self, ranked: list, count: int) -> list:
+        """Take the best few, then the best with each count of parameters, then the next best of each, and so on."""
+        by_count: dict[int, list] = {}
+        leaders = count // 3 + 1
+        for item in ranked[leaders:]:
+            by_count.setdefault(_count(item.tree if isinstance(item, Entry) else item), []).append(item)
+        rest = [item for item in chain.from_iterable(zip_longest(*by_count.values())) if item is not None]
+        return (ranked[:leaders] + rest)[:count]
+
+    def _screen(self, trees: list[Tree], n_promoted: int, everything: bool = False) -> None:
+        problem = self.problem
+        sample, variance = screening_sample(problem, (self.entries or self.linear)[0])
+        cost = sample.n + _OVERHEAD_IN_ROWS
+        if not everything:
+            trees = trees[: max(int(problem.settings.effort * _WORK / 2.5 / cost), 20)]
+        if not trees:
+            return
+        self._work += cost * len(trees)
+        self.n_structures += len(trees)
+        deviances, starts = screen(problem, sample, variance, trees, self.runner)
+        # A sample holds only a share of the evidence, and so pays only part of the charge.
+        scores = deviances + np.sqrt(sample.n / problem.sample.n) * np.array([self._charge(tree) for tree in trees])
+        start_of = {trees[place]: starts[place] for place in np.argsort(scores, kind="stable") if scores[place] < np.inf}
+        ranked = list(start_of)
+        for _ in range(3):  # poles and demands on the shape show only in a full fit
+            chosen = self._varied(ranked, n_promoted)
+            entries = self.fit(chosen, [start_of[tree] for tree in chosen])
+            ranked = [tree for tree in ranked if tree not in chosen]
+            if 3 * sum(entry.score < np.inf and not entry.behaviour.pole for entry in entries) >= len(entries):  # type: ignore[union-attr]
+                break
+        self.reconsider_variance()
+
+    def grow(self) -> None:
+        """Screen the neighbours of good structures, round after round, until the work is spent or nothing improves.
+
+        Once a round has brought no gain, the best fit is taken to be near the noise, and only structures that are
+        about as short can still beat it.
+        """
+        problem, stalled = self.problem, 0
+        leaves = tuple(("x", column, column in problem.positive) for column in (*problem.columns, *problem.origins))
+        budget = problem.settings.effort * _WORK
+        while self.entries and self._work < budget and not self.deadline.passed(0.7):
+            best = self.entries[0]
+            if stalled >= min(_count(best.tree), 4):
+                return
+            exact = np.median(best.solution.variances) < 2 * problem.sample.least_variance
+            most = self._charge(best.tree) + (0 if exact else _SLACK) if stalled or exact else np.inf
+            open_entries = [e for e in self.entries if e.tree not in self._expanded and self._charge(e.tree) <= most]
+            parents = self._varied(open_entries, _PARENTS if stalled or _count(best.tree) > 2 else 2)
+            self._expanded.update(parent.tree for parent in parents)
+            trees = []
+            for parent in parents:
+                forms = neighbours(self._form(parent.tree), leaves)
+                trees.append([tree for form in forms if self._is_new(form, tree := as_tree(form), most)])
+            trees = [sorted(own, key=self._charge) for own in trees]
+            self._screen([tree for tree in chain.from_iterable(zip_longest(*trees)) if tree], _PROMOTED)
+            if not self.entries:
+                return
+            winner = self.entries[0]
+            gained = winner.tree != best.tree and winner.score < best.score - _GAIN
+            stalled = 0 if gained else stalled + 1
+            self.runner.advance(0.1 + 0.6 * self._work / budget, "growing structures")

@@ -1,0 +1,101 @@
+"""The default search: explore structures on a sample, settle the finalists, and rank them on all rows."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from mlsr.control import Settings
+from mlsr.errors import MlsrError
+from mlsr.fitting.partial import as_estimate
+from mlsr.fitting.sample import prepare
+from mlsr.formula.spec import ModelSpec
+from mlsr.parallel import Runner
+from mlsr.search.budget import Deadline
+from mlsr.search.exploration import Exploration
+from mlsr.search.guards import pole_notes
+from mlsr.search.problem import Entry, Problem, curves_of, pose
+from mlsr.search.ranking import Candidate, Ranking
+from mlsr.search.refinement import carry_over, refine
+from mlsr.structures.program import linear_parameters
+from mlsr.structures.textbook import curves_in
+from mlsr.structures.tree import Tree, n_parameters, size, substitute
+
+_EXPLORED = (40, 1500)  # groups and rows
+_SETTLED = (400, 10_000)
+_FINALISTS = 8
+_FINALISTS_ON_LARGE_TABLES = 4
+
+
+def _settle(shared: tuple[Problem, bool], entry: Entry) -> Entry:
+    problem, moved = shared
+    return refine(problem, carry_over(problem, entry, final=False) if moved else entry)
+
+
+def _candidate(shared: tuple[Problem, ModelSpec], entry: Entry) -> Candidate:
+    """Write an entry in the user's predictors, with a minus sign where a rate or a shift is negative in every group."""
+    problem, spec = shared
+    solution, whole = entry.solution, problem.in_predictors(entry.solution.tree)
+    notes = pole_notes(entry.behaviour, spec, whole, curves_of(solution), problem.probe)  # type: ignore[arg-type]
+    signs = np.ones(len(solution.fixed))
+    if entry.tree not in problem.known and solution.tree == problem.complete(entry.tree):
+        inner = sorted(set(range(n_parameters(entry.tree))) - linear_parameters(entry.tree))
+        signs[inner] = np.where((solution.modes[:, inner] < 0).all(axis=0), -1, 1)
+    estimate = as_estimate(problem.sample, solution, problem.grouped)
+    both = np.outer(signs, signs)
+    estimate = replace(
+        estimate,
+        tree=substitute(whole, {("p", k): ("neg", ("p", k)) for k in np.flatnonzero(signs < 0).tolist()}),
+        fixed=estimate.fixed * signs,
+        fixed_cov=estimate.fixed_cov * both,
+        covariances=tuple(cov * both for cov in estimate.covariances),
+        coefficients=tuple(theta * signs for theta in estimate.coefficients),
+        coefficient_covs=tuple(covs * both for covs in estimate.coefficient_covs),
+    )
+    return Candidate(estimate, entry.score, size(whole), notes)
+
+
+def _finalists(exploration: Exploration, offered: list[Entry], count: int) -> list[Entry]:
+    """The leaders, the user's own structures, and the linear models: the full one and the best."""
+    problem = exploration.problem
+    linear = [entry for entry in exploration.linear if n_parameters(entry.tree) <= problem.settings.max_parameters]
+    linear = linear[:1] + sorted(linear, key=lambda entry: entry.score)[:2]
+    chosen: dict[Tree, Entry] = {}
+    for entry in [*exploration.entries[:count], *offered, *linear]:
+        if entry.solution.deviance < np.inf and problem.has_required(entry.tree):
+            chosen.setdefault(entry.tree, entry)
+    return list(chosen.values())
+
+
+def _ranked(entries: list[Entry]) -> list[Entry]:
+    return sorted((entry for entry in entries if entry.score < np.inf), key=lambda entry: entry.score)
+
+
+def search_mixed(spec: ModelSpec, settings: Settings, runner: Runner) -> Ranking:
+    """Rank structures, with their random effects and variance models, by marginal likelihood and length."""
+    deadline = Deadline(settings.time_limit)
+    whole = pose(spec, prepare(spec), settings)
+    offered = [tree for tree, _ in spec.structures]
+    curves = [tree for column in (*whole.columns, *whole.origins) if settings.textbook for tree in curves_in(column)]
+    whole = replace(whole, known=frozenset(offered + curves))
+    settled = whole.on(*_SETTLED)
+    explored = settled.on(*_EXPLORED) if np.median(whole.sample.sizes) >= 6 else settled.on(200, _EXPLORED[1])
+
+    exploration = Exploration(explored, runner, deadline)
+    exploration.fit_linear_models()
+    offered_entries = exploration.fit(offered)
+    if whole.columns and not deadline.passed(0.7):
+        exploration.try_seeds(curves)
+        exploration.grow()
+    finalists = _finalists(exploration, offered_entries, 2 if deadline.reached else _FINALISTS)
+    runner.advance(0.7, "settling the finalists")
+    entries = _ranked(runner.map(_settle, (settled, settled is not explored), finalists))
+    if settled is not whole:
+        runner.advance(0.8, "fitting all rows")
+        entries = _ranked(runner.map(carry_over, whole, entries[:_FINALISTS_ON_LARGE_TABLES]))
+    if not entries:
+        raise MlsrError(
+            "No equation meets all that was asked. Relax require=, increasing=, decreasing= or positive=, or raise "
+            "max_parameters=."
+        )
+    candidates = runner.map(_candidate, (whole, replace(spec, encoder=None)), entries)
+    return Ranking(tuple(candidates), "score", exploration.n_structures, deadline.notes)

@@ -1,0 +1,101 @@
+"""Cheap scores on samples, which decide the structures that get a full fit."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from mlsr.control import PAPER_OPERATORS
+from mlsr.fitting.mixed import ROUGH, Mixing, new_state, pooled_starts, run, separate_starts
+from mlsr.fitting.sample import Sample
+from mlsr.fitting.separate import CAREFUL, QUICK, pooled
+from mlsr.parallel import Runner
+from mlsr.search.problem import EXHAUSTIVE_COLUMNS, Entry, Problem
+from mlsr.search.sweep import Sweep
+from mlsr.structures.program import evaluate, pack
+from mlsr.structures.space import exhaustive_space
+from mlsr.structures.tree import Tree, substitute
+
+_STARTS = QUICK._replace(trials=8, descents=2, iterations=15)
+_ROWS_IN_A_TASK = 4000
+_FEW_GROUPS = 5
+_SURVIVORS = (160, 40)
+
+
+@dataclass(frozen=True, eq=False)
+class _LogError:
+    """The deviance with a variance for each group, and a rough charge for each group's parameters."""
+
+    sizes: np.ndarray
+    least: float
+
+    def __call__(self, losses: np.ndarray, n_parameters: np.ndarray) -> np.ndarray:
+        return np.log(np.maximum(losses / self.sizes, self.least)) @ self.sizes + 3 * len(self.sizes) * n_parameters
+
+
+def sweep_exhaustive(problem: Problem, linear: Entry, runner: Runner) -> tuple[list[Tree], int]:
+    """Return the best of the paper's space by least squares on two growing samples, and the size of the space."""
+    chosen = list(problem.columns[:EXHAUSTIVE_COLUMNS])
+    operators = problem.settings.operators or PAPER_OPERATORS
+    space = exhaustive_space(len(chosen), operators, problem.settings.head)
+    numbers = np.arange(len(space.trees))
+    coefficients = linear.solution.fixed[len(linear.solution.fixed) - len(problem.linear) :]
+    stages = [(3, 30, QUICK if len(chosen) > 2 else CAREFUL), (6, 120, CAREFUL)]
+    for (n_groups, n_rows, effort), survivors in zip(stages, _SURVIVORS, strict=True):
+        tiny = np.median(problem.sample.sizes) < 5
+        rows = problem.sample.thinned(n_rows if tiny else n_groups, n_rows).working
+        rest = coefficients @ rows.x[list(problem.linear)] + rows.x[list(problem.offsets)].sum(axis=0)
+        rows = (pooled(rows) if tiny else rows)._replace(x=rows.x[chosen], y=rows.y - rest)
+        criterion = _LogError(np.diff(rows.offsets), problem.sample.least_variance)
+        scores = Sweep(space.programs, rows, effort, problem.settings.seed, criterion).scores(numbers, runner)
+        order = np.argsort(scores + space.sizes[numbers], kind="stable")[: int(survivors * problem.settings.effort) + 8]
+        numbers = numbers[order[np.isfinite(scores[order])]]
+    renamed = {("x", place): ("x", column) for place, column in enumerate(chosen)}
+    return [substitute(space.trees[number], renamed) for number in numbers], len(space.trees)
+
+
+def screening_sample(problem: Problem, best: Entry) -> tuple[Sample, str]:
+    """Choose rows and a variance model to screen with: the noisier the data, the more rows it takes."""
+    sample, solution = problem.sample, best.solution
+    fitted = evaluate(solution.tree, sample.rows.x, solution.group_modes, sample.codes)
+    y, root = sample.working.y, sample.working.root_weights
+    residual = sample.group_means((root * (y - fitted)) ** 2)
+    spread = sample.group_means((root * (y - sample.group_means(y)[sample.codes])) ** 2)
+    unexplained = np.quantile(residual / (spread + sample.least_variance), 0.3) if np.isfinite(fitted).all() else 1.0
+    n_rows = int(np.clip(3000 * unexplained, 80, 480))
+    variance = solution.mixing.variance
+    if variance == "power":  # the best fit's weights stand in for each candidate's own
+        weights = np.maximum(np.abs(fitted), sample.least_mean) ** -solution.shape
+        rows = sample.rows._replace(root_weights=root * weights / np.exp(np.log(weights).mean()))
+        sample, variance = replace(sample, rows=rows), "common"
+    n_groups = max(6, round(n_rows / min(np.median(sample.sizes), 16)))
+    return (sample if sample.n < 1.3 * n_rows else sample.thinned(n_groups, n_rows)), variance
+
+
+@dataclass(frozen=True, eq=False)
+class _Screen:
+    sample: Sample
+    variance: str
+    n_common: int | None  # None: there are no groups, and every parameter is common
+    seed: int
+
+
+def _screen_some(screen: _Screen, trees: Sequence[Tree]) -> tuple[np.ndarray, list[np.ndarray]]:
+    sample, programs = screen.sample, pack(trees)
+    apart = 1 < sample.n_groups <= _FEW_GROUPS and np.median(sample.sizes) >= 12
+    starts = (separate_starts if apart else pooled_starts)(sample, programs, QUICK if apart else _STARTS, screen.seed)
+    n_varying = programs.sizes * 0 if screen.n_common is None else programs.sizes - screen.n_common
+    state = new_state(sample, starts, n_varying.max())
+    run(sample, programs, n_varying, Mixing((), True, screen.variance), ROUGH, state)
+    return state.deviance, [fixed[:p] for fixed, p in zip(state.fixed, programs.sizes, strict=True)]
+
+
+def screen(
+    problem: Problem, sample: Sample, variance: str, trees: Sequence[Tree], runner: Runner
+) -> tuple[np.ndarray, list[np.ndarray]]:
+    """Return each structure's rough deviance with every parameter varying, and its fixed effects."""
+    whole = [problem.complete(tree) for tree in trees]
+    shared = _Screen(sample, variance, len(problem.linear) if problem.grouped else None, problem.settings.seed)
+    step = max(1, _ROWS_IN_A_TASK // sample.n)
+    parts = runner.map(_screen_some, shared, [whole[first : first + step] for first in range(0, len(whole), step)])
+    return np.concatenate([part[0] for part in parts]), [fixed for part in parts for fixed in part[1]]
