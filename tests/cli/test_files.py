@@ -1,0 +1,78 @@
+import pandas as pd
+import pytest
+
+from mlsr.cli.files import Dialect, as_csv, read_table
+from mlsr.errors import DataError
+
+CLEAN = "g,x,y\n007,1,2.5\n7,2,\nZürich,1000,-0.25\nNone,4,8\n"
+EXPECTED = pd.DataFrame({"g": ["007", "7", "Zürich", "None"], "x": [1, 2, 1000, 4], "y": [2.5, None, -0.25, 8]})
+HEADER, *ROWS = CLEAN.splitlines()
+NUMBERED = "".join(f'"{number}",{row}\n' for number, row in enumerate(ROWS, 1))
+
+
+@pytest.fixture
+def read(tmp_path):
+    def from_text(text, written_in="utf-8", labels=("g",), **options):
+        (tmp_path / "table.csv").write_bytes(text.encode(written_in))
+        return read_table(str(tmp_path / "table.csv"), Dialect(**options), labels)
+
+    return from_text
+
+
+VARIANTS = {
+    "clean": CLEAN,
+    "semicolons": CLEAN.replace(",", ";"),
+    "tabs": CLEAN.replace(",", "\t"),
+    "decimal commas": CLEAN.replace(",", ";").replace(".", ","),
+    "quoted decimal commas": CLEAN.replace("2.5", '"2,5"').replace("-0.25", '"-0,25"'),
+    "byte-order mark": "\ufeff" + CLEAN,
+    "CRLF": CLEAN.replace("\n", "\r\n"),
+    "blank rows": "\n" + CLEAN.replace("\n", "\n\n,,\n"),
+    "spaces": CLEAN.replace(",", " , "),
+    "NA": CLEAN.replace("2,\n", "2,NA\n"),
+    "write.csv row names": '"","g","x","y"\n' + NUMBERED,
+    "write.table row names": '"g","x","y"\n' + NUMBERED,
+    "trailing separators": HEADER + "\n" + ",\n".join(ROWS) + ",\n",
+}
+
+
+@pytest.mark.parametrize("variant", VARIANTS)
+def test_variants_read_as_the_clean_file(read, variant):
+    pd.testing.assert_frame_equal(read(VARIANTS[variant]), EXPECTED, check_dtype=False)
+
+
+@pytest.mark.parametrize(
+    ("text", "written_in", "option", "value"),
+    [
+        ("Trial 4\n" + CLEAN, "utf-8", "skip", 1),
+        ("Trial 4,,\n\n" + CLEAN, "utf-8", "skip", 1),
+        (CLEAN, "cp1252", "encoding", "cp1252"),
+        (CLEAN, "utf-16", "encoding", "utf-16"),
+        (CLEAN.replace("1000", '"1,000"'), "utf-8", "thousands", ","),
+    ],
+)
+def test_the_message_names_the_option_that_mends_it(read, text, written_in, option, value):
+    with pytest.raises(DataError, match=f"--{option}"):
+        read(text, written_in)
+    pd.testing.assert_frame_equal(read(text, written_in, **{option: value}), EXPECTED, check_dtype=False)
+
+
+def test_labels_that_look_like_numbers(read):
+    assert list(read("g,x\n007,01\n7,02\n").g) == list(read("g,x\n007,01\n7,02\n", labels=()).g) == ["007", "7"]
+    assert list(read("g,x\n1.1,1\n1.10,2\n").g) == ["1.1", "1.10"]
+    assert read("g,x\n10,01\n9,02\n").to_dict("list") == {"g": [10, 9], "x": [1, 2]}
+
+
+def test_one_column_and_repeated_names(read):
+    assert read("Days since\n1\n2\n").to_dict("list") == {"Days since": [1, 2]}
+    assert list(read("x,x\n1,2\n").columns) == ["x", "x"]
+
+
+@pytest.mark.parametrize("text", ["", "g,x,y\n", "g,x,y\n,,\n"])
+def test_no_rows(read, text):
+    with pytest.raises(DataError, match="no rows"):
+        read(text)
+
+
+def test_written_text_is_no_spreadsheet_formula():
+    assert as_csv(pd.DataFrame({"=g": ["=1+1", "a"], "x": [-1, 2]})) == "'=g,x\n'=1+1,-1\na,2\n"
