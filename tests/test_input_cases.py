@@ -17,7 +17,7 @@ FORMULA = "y ~ sr(x) | g"
 def simulate(spread=1.0):
     rng = np.random.default_rng(1)
     group, x = np.repeat(np.arange(8), 10), np.tile(np.arange(1, 11), 8)
-    mean = (10 + 2 * spread * rng.normal(size=8))[group] + (2 + 0.5 * spread * rng.normal(size=8))[group] * x
+    mean = (10 + 2 * spread * rng.normal(size=8))[group] + (2.4 + 0.5 * spread * rng.normal(size=8))[group] * x
     return pd.DataFrame(
         {
             "y": mean + rng.normal(scale=0.5, size=80),
