@@ -7,7 +7,7 @@ import threading
 import time
 import uuid
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import (
     FIRST_COMPLETED,
     BrokenExecutor,
@@ -17,6 +17,7 @@ from concurrent.futures import (
     ThreadPoolExecutor,
     wait,
 )
+from contextlib import contextmanager
 from dataclasses import dataclass
 from numbers import Integral
 from typing import Any, Self
@@ -24,6 +25,7 @@ from typing import Any, Self
 from mlsr.errors import MlsrError, MlsrWarning
 
 Task = Callable[[Any, Any], Any]
+Report = Callable[[int], None]
 
 QUIET_SECONDS = 2.0
 # An untimed wait cannot be interrupted on every platform.
@@ -80,6 +82,7 @@ class Runner:
             )
         self._progress = progress
         self._bar: Any = None
+        self._span = 0.0, 1.0
         self._started = time.monotonic()
 
     def __enter__(self) -> Self:
@@ -94,29 +97,39 @@ class Runner:
             self._remote.parcels.clear()
         self._pool = self._pool_owner = self._bar = None
 
-    def map(self, function: Task, shared: Any, items: Iterable[Any]) -> list[Any]:
+    def map(self, function: Task, shared: Any, items: Iterable[Any], label: str | None = None) -> list[Any]:
         """Return ``[function(shared, item) for item in items]``.
 
         ``function`` must be importable. Workers keep ``shared`` between calls that pass the same object, so it must
-        not be changed meanwhile.
+        not be changed meanwhile. With a ``label``, the finished tasks drive the progress bar.
         """
         items = list(items)
+
+        def report(n_done: int) -> None:
+            if label is not None:
+                self.advance(n_done / len(items), label)
+
         if self._remote is not None and items:
             try:
-                return self._remote.map(function, shared, items, self.workers)
+                return self._remote.map(function, shared, items, self.workers, report)
             except BrokenExecutor:
                 warnings.warn("The executor lost a worker and stopped; carrying on in threads.", MlsrWarning, 2)
                 self._remote = None
         # A task that waited on the pool that runs it could wait for ever.
         if self.workers == 1 or len(items) < 2 or hasattr(_this_thread, "abandoned"):
-            return [_call(function, shared, item) for item in items]
+            results = []
+            for item in items:
+                results.append(_call(function, shared, item))
+                report(len(results))
+            return results
         if self._threads is None and self._pool_owner != os.getpid():
             self._pool, self._pool_owner = ThreadPoolExecutor(self.workers, "mlsr"), os.getpid()
-        return _map_in_threads(self._threads or self._pool, min(self.workers, len(items)), function, shared, items)
+        return _map_in_threads(self._threads or self._pool, self.workers, function, shared, items, report)
 
     def advance(self, fraction_done: float, label: str = "") -> None:
         """Move the progress bar to a fraction of the whole run. It never moves back."""
-        fraction_done = min(fraction_done, 1.0)
+        start, width = self._span
+        fraction_done = start + width * min(fraction_done, 1.0)
         if self._bar is None:
             if not self._wants_bar():
                 return
@@ -127,6 +140,16 @@ class Runner:
             self._bar = tqdm(desc=label, initial=fraction_done, total=1.0, leave=False, miniters=0, bar_format=layout)
         self._bar.set_description_str(label, refresh=False)
         self._bar.update(max(0.0, fraction_done - self._bar.n))
+
+    @contextmanager
+    def stage(self, number: int, n_stages: int) -> Iterator[None]:
+        """Confine what is reported inside the block to one of several equal stretches of the bar."""
+        whole = start, width = self._span
+        self._span = start + width * number / n_stages, width / n_stages
+        try:
+            yield
+        finally:
+            self._span = whole
 
     def _wants_bar(self) -> bool:
         if self._progress is not None:
@@ -143,9 +166,11 @@ def _call(function: Task, shared: Any, item: Any) -> Any:
     return function(shared, item)
 
 
-def _map_in_threads(pool: Any, n_threads: int, function: Task, shared: Any, items: list[Any]) -> list[Any]:
+def _map_in_threads(
+    pool: Any, n_threads: int, function: Task, shared: Any, items: list[Any], report: Report
+) -> list[Any]:
     """Let each thread draw tasks from one queue, which costs far less than a future for each task."""
-    results: list[Any] = [None] * len(items)
+    results: dict[int, Any] = {}
     failures: dict[int, BaseException] = {}
     waiting = iter(range(len(items)))
     abandoned = threading.Event()
@@ -160,14 +185,14 @@ def _map_in_threads(pool: Any, n_threads: int, function: Task, shared: Any, item
         del _this_thread.abandoned
 
     try:
-        running = [pool.submit(drain) for _ in range(n_threads)]
+        running = [pool.submit(drain) for _ in range(min(n_threads, len(items)))]
         while wait(running, POLL_SECONDS).not_done:
-            pass
+            report(len(results))
     finally:
         abandoned.set()
     if failures:
         raise failures[min(failures)]
-    return results
+    return [results[position] for position in range(len(items))]
 
 
 @dataclass(frozen=True)
@@ -225,7 +250,7 @@ class _Remote:
         _keep_newest(self.parcels, id(shared), parcel)
         return parcel
 
-    def map(self, function: Task, shared: Any, items: list[Any], workers: int) -> list[Any]:
+    def map(self, function: Task, shared: Any, items: list[Any], workers: int, report: Report) -> list[Any]:
         step = -(-len(items) // (workers * BATCHES_PER_WORKER))
         results: list[Any] = [None] * len(items)
         running: dict[Future[Any], tuple[int, int]] = {}
@@ -253,6 +278,7 @@ class _Remote:
                         submit(start, attempt + 1)
                     else:
                         results[start : start + step] = future.result()
+                report(max(0, len(items) - step * (len(starts) + len(running))))
         finally:
             for future in running:
                 future.cancel()

@@ -1,0 +1,59 @@
+"""The columns that could be the level, each with its ICC and MLICC."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from mlsr.diagnostics.icc import icc_by_level
+from mlsr.diagnostics.mlicc import mlicc_and_chance
+from mlsr.errors import DataError, MlsrError
+from mlsr.formula import auto_candidates, build_spec, with_level
+from mlsr.formula.parts import split
+from mlsr.formula.table import column, distinct
+from mlsr.parallel import Runner
+
+COLUMNS = ["mlicc", "mlicc_shuffled", "icc", "n_groups", "n_rows", "note"]
+
+
+@dataclass(frozen=True)
+class _Question:
+    formula: str
+    frame: pd.DataFrame
+    seed: int
+    spec_options: dict[str, Any]
+
+
+def rank_candidates(formula: str, frame: pd.DataFrame, seed: int, runner: Runner, **spec_options: Any) -> pd.DataFrame:
+    """Tabulate the candidates of a formula with ``| auto()``, by falling MLICC.
+
+    A column that cannot be a level comes last, with the reason as its note.
+    """
+    names = _candidates(formula, frame, spec_options.get("weights"))
+    rows = runner.map(_measure, _Question(formula, frame, seed, spec_options), names)
+    table = pd.DataFrame(rows, pd.Index(names, name="level"), COLUMNS)
+    return table.sort_values("mlicc", ascending=False, kind="stable")
+
+
+def _candidates(formula: str, frame: pd.DataFrame, weights: Any) -> list[str]:
+    """List the columns in ``auto()``; or else those that the formula does not name; or else its predictors."""
+    offered = auto_candidates(formula, frame, weights)
+    if not offered:
+        raise DataError("The table has no column beside the response that could be a level.")
+    parts = split(formula, frame.columns)
+    named = {name for added, term in (*parts.terms, *(parts.searched or ())) if added for name in term.names()}
+    return parts.auto or [name for name in offered if name not in named] or offered
+
+
+def _measure(question: _Question, name: str) -> tuple[Any, ...]:
+    formula, frame = question.formula, question.frame
+    try:
+        spec = build_spec(with_level(formula, name, frame), frame, kind="linear", **question.spec_options)
+    except MlsrError as error:
+        # A fault of the formula or of another column is raised here, and not blamed on this candidate.
+        build_spec(with_level(formula, None, frame), frame, kind="linear", **question.spec_options)
+        codes, labels = distinct(column(frame, name))
+        return np.nan, np.nan, np.nan, len(labels), int((codes >= 0).sum()), str(error)
+    icc = icc_by_level(spec)[0][1]
+    return *mlicc_and_chance(spec, question.seed), icc, len(spec.levels[0].labels), len(spec.y), ""

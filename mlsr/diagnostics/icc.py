@@ -1,0 +1,95 @@
+"""The intraclass correlation ICC(1), by analysis of variance, for unequal and nested groups."""
+
+import numpy as np
+
+from mlsr.errors import DataError, FormulaError
+from mlsr.formula.spec import ModelSpec
+
+PIVOT_DRAWS = 40_000
+
+
+def icc_by_level(spec: ModelSpec, alpha: float = 0.05) -> list[tuple[str, float, float, float]]:
+    """List ``(name, value, lower, upper)`` for each level, outermost first.
+
+    The value is the correlation of two rows in the same group of that level, so that an inner level includes the
+    levels above it. It is not clipped at 0. The interval is Searle's F interval for one level, and its
+    generalisation by pivotal quantities for several.
+    """
+    y = observed_response(spec)
+    freedom, mean_squares, expectation = _nested_anova(y, spec)
+    values = _correlations(np.linalg.solve(expectation, mean_squares))
+    tails = np.array([alpha / 2, 1 - alpha / 2])
+    if len(spec.levels) == 1:
+        from scipy.special import fdtri
+
+        pivots = np.stack([mean_squares[0] / fdtri(*freedom, tails[::-1]), np.full(2, mean_squares[1])])
+        limits = _correlations(np.linalg.solve(expectation, pivots))
+    else:
+        draws = np.random.default_rng(0).chisquare(freedom[:, None], (len(freedom), PIVOT_DRAWS))
+        pivots = (mean_squares * freedom)[:, None] / draws
+        limits = np.quantile(_correlations(np.linalg.solve(expectation, pivots)), tails, axis=1).T
+    return [
+        (level.name, float(value), float(lower), float(upper))
+        for level, value, (lower, upper) in zip(spec.levels, values, limits, strict=True)
+    ]
+
+
+def observed_response(spec: ModelSpec) -> np.ndarray:
+    """Return the response net of any offset, standardised: what ICC and MLICC describe."""
+    if not spec.levels:
+        raise FormulaError(f"An intraclass correlation needs a level: write '{spec.response} ~ ... | group'.")
+    offset = spec.x[spec.with_role("offset")].sum(axis=0)
+    y = spec.y
+    if spec.family == "gaussian":
+        y = y - offset
+    elif spec.family != "binomial":
+        y = y * np.exp(offset.mean() - offset)
+    if np.ptp(y) == 0:
+        raise DataError(f"{spec.response} is constant, so it has no intraclass correlation.")
+    return (y - y.mean()) / np.ptp(y)
+
+
+def local_iccs(y: np.ndarray, groups: np.ndarray, regions: np.ndarray) -> np.ndarray:
+    """Compute ICC(1) inside each region, for ``(n,)`` arrays; regions are numbered from 0 without gaps.
+
+    A region with one group counts as 1. One with no two rows of the same group, or with a constant response, holds
+    no evidence and counts as 0. No value is below -1.
+    """
+    n_groups = int(groups.max()) + 1
+    keys, cells, cell_rows = np.unique(regions * n_groups + groups, return_inverse=True, return_counts=True)
+    cell_region = keys // n_groups
+    rows, present = np.bincount(regions), np.bincount(cell_region)
+    # Measured from one of its own rows, a region with a constant response has sums of squares of exactly 0.
+    origin = np.empty(len(rows))
+    origin[regions] = y
+    y = y - origin[regions]
+    cell_means = np.bincount(cells, y) / cell_rows
+    region_means = np.bincount(regions, y) / rows
+    with np.errstate(divide="ignore", invalid="ignore"):
+        between = np.bincount(cell_region, cell_rows * (cell_means - region_means[cell_region]) ** 2) / (present - 1)
+        within = np.bincount(regions, (y - cell_means[cells]) ** 2) / (rows - present)
+        typical_size = (rows - np.bincount(cell_region, cell_rows**2) / rows) / (present - 1)
+        values = (between - within) / (between + (typical_size - 1) * within)
+    return np.where(present == 1, 1.0, np.clip(np.nan_to_num(values), -1.0, 1.0))
+
+
+def _nested_anova(y: np.ndarray, spec: ModelSpec) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return each stratum's degrees of freedom and mean square, and their expectation per unit of each variance."""
+    strata = [np.zeros(len(y), np.int64), *(level.codes for level in spec.levels), np.arange(len(y))]
+    counts = [np.bincount(codes) for codes in strata]
+    freedom = np.diff([len(count) for count in counts])
+    if freedom[-1] == 0:
+        raise DataError(f"Every group of {spec.levels[-1].name} has one row; an intraclass correlation needs more.")
+    for level, own in zip(spec.levels, freedom, strict=False):
+        if own == 0:
+            raise DataError(f"{level.name} does not divide the rows any further; leave that level out.")
+    sizes = [count[codes] for count, codes in zip(counts, strata, strict=True)]
+    means = [np.bincount(codes, y)[codes] / size for codes, size in zip(strata, sizes, strict=True)]
+    squares = (np.diff(means, axis=0) ** 2).sum(axis=1)
+    # Henderson's first method: E[sum of squared stratum means] gains sum(inner size / outer size) per unit variance.
+    gains = np.array([[np.minimum(inner / outer, 1).sum() for inner in sizes[1:]] for outer in sizes])
+    return freedom, squares / freedom, np.diff(gains, axis=0) / freedom[:, None]
+
+
+def _correlations(variances: np.ndarray) -> np.ndarray:
+    return np.cumsum(variances, axis=0)[:-1] / variances.sum(axis=0)
