@@ -19,6 +19,8 @@ from mlsr.results.separate import FitList
 from mlsr.results.subsets import split
 from mlsr.search.ranking import Ranking
 
+_SHARED = ("structures", "weights", "missing", "family", "context", "n_jobs", "executor", "progress")
+
 
 def msr(
     formula: str,
@@ -95,7 +97,7 @@ def msr(
     >>> sleep = mlsr.datasets.load("sleepstudy")
     >>> print(mlsr.msr("Reaction ~ sr(Days) | Subject", sleep).summary())
     """
-    chosen = Settings.from_keywords(settings)
+    chosen = Settings.from_keywords(settings, _SHARED)
     if chosen.method == "paper" and family != "gaussian":
         raise MlsrError('method="paper" is least squares, so it is Gaussian only. Use the default method="mixed".')
     _check_variance(chosen.variance, family)
@@ -104,6 +106,7 @@ def msr(
     with Runner(n_jobs, executor, progress) as runner:
         if auto_candidates(formula, frame, weights) is None:
             spec = build_spec(formula, frame, **options)
+            _check_groups(spec, "variance='group'", chosen.variance == "group")
             ranking = search.search(spec, chosen, runner)
         else:
             from mlsr.diagnostics.auto import choose_level
@@ -136,7 +139,7 @@ def sr_list(
     """
     if settings.pop("family", "gaussian") != "gaussian":
         raise MlsrError("sr_list() is least squares, so it is Gaussian only. Use msr() for other families.")
-    chosen, frame = Settings.from_keywords({"method": "paper", **settings}), _table(formula, data)
+    chosen, frame = Settings.from_keywords({"method": "paper", **settings}, _SHARED), _table(formula, data)
     spec = build_spec(formula, frame, weights=weights, missing=missing, structures=structures, context=context)
     if not spec.levels:
         raise FormulaError("sr_list() needs groups, as in 'y ~ sr(x) | g'. For one equation use msr().")
@@ -206,8 +209,8 @@ def nlme(
     spec = build_spec(formula, frame, kind="nlme", weights=weights, missing=missing, family=family, context=context)
     tree, names = spec.structures[0]
     mask = None if varying is None else _varying(varying, names)
-    if not spec.levels and (variance == "group" or any(mask or ())):
-        raise FormulaError("varying= and variance='group' need groups. End the formula with '| group'.")
+    _check_groups(spec, "variance='group'", variance == "group")
+    _check_groups(spec, "varying=", any(mask or ()))
     with Runner(n_jobs, executor, progress) as runner:
         estimate = fitting.fit_structure(
             spec,
@@ -274,6 +277,11 @@ def _check_variance(variance: str | None, family: str) -> None:
         raise MlsrError(
             f"variance={variance!r} is for Gaussian responses; other families have their own. Leave it out."
         )
+
+
+def _check_groups(spec: ModelSpec, option: str, given: bool) -> None:
+    if given and not spec.levels:
+        raise FormulaError(f"{option} needs groups. End the formula with '| group', or leave it out.")
 
 
 def _check_parameters(option: str, given: Iterable[str], names: tuple[str, ...]) -> None:

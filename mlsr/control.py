@@ -61,12 +61,12 @@ class Settings:
             raise MlsrError('method="paper" fits each group apart and has no variance model. Leave out variance=.')
 
     @classmethod
-    def from_keywords(cls, keywords: Mapping[str, Any]) -> "Settings":
-        """Build settings from a call's keywords, naming the nearest setting for a misspelt one."""
+    def from_keywords(cls, keywords: Mapping[str, Any], others: Iterable[str] = ()) -> "Settings":
+        """Build settings from a call's keywords. For a misspelt one, suggest a setting or one of ``others``."""
         known = [field.name for field in fields(cls)]
         for name in keywords:
             if name not in known:
-                raise MlsrError(f"There is no setting {name!r}. {suggest(name, known)}")
+                raise MlsrError(f"There is no setting {name!r}. {suggest(name, [*known, *others])}")
         return cls(**keywords)
 
 

@@ -82,7 +82,7 @@ def augment(fit: "Fit", data: Any, new_groups: str) -> pd.DataFrame:
         columns.update({name: labels[name].array for name in labels})
     hat, pearson = leverage(model, spec), fit.residuals("pearson").to_numpy()
     with np.errstate(divide="ignore", invalid="ignore"):
-        cook = (pearson / (1 - hat)) ** 2 * hat / len(model.parameters)
+        cook = (pearson / (1 - hat)) ** 2 * hat / len(model.parameters) / fit.freedom.inflation[-1]
     columns[".fitted"], columns[".resid"] = fit.fittedvalues.to_numpy(), fit.resid.to_numpy()
     columns[".hat"], columns[".cooksd"] = hat, cook
     columns[".fixed"] = predict.values(model, spec.x, np.zeros(len(spec.y), np.int64), "response")

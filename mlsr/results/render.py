@@ -5,8 +5,10 @@ import math
 import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import zip_longest
 
 WIDTH = 100
+CELL_WIDTH = 56
 
 _LATEX_ESCAPES = str.maketrans(
     {
@@ -58,7 +60,7 @@ class Table:
 
     def as_text(self) -> str:
         """Render as aligned plain text."""
-        rows = [[one_line(cell) for cell in row] for row in [self.header, *self.rows]]
+        rows = [line for row in [self.header, *self.rows] for line in zip_longest(*map(_folded, row), fillvalue="")]
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
         pads = [str.ljust if column < self.text_columns else str.rjust for column in range(len(widths))]
         lines = ["  ".join(pad(cell, size) for pad, cell, size in zip(pads, row, widths, strict=True)) for row in rows]
@@ -87,7 +89,10 @@ class Table:
     def as_latex(self) -> str:
         """Render as a LaTeX ``tabular`` under its title."""
         header, *rows = [" & ".join(map(escape_latex, row)) + r" \\" for row in [self.header, *self.rows]]
-        alignment = ("l" * self.text_columns).ljust(len(self.header), "r")
+        alignment = "".join(
+            r"p{0.35\linewidth}" if max(map(len, column)) > CELL_WIDTH // 2 else "l" if k < self.text_columns else "r"
+            for k, column in enumerate(zip(self.header, *self.rows, strict=True))
+        )
         opening = [_latex_heading(self.title), rf"\noindent\begin{{tabular}}{{{alignment}}}"]
         return "\n".join([*opening, r"\hline", header, r"\hline", *rows, r"\hline", r"\end{tabular}"])
 
@@ -102,9 +107,8 @@ class Text:
     def as_text(self) -> str:
         """Render as wrapped plain text."""
         indent = " " if self.title else ""
-        wrapper = textwrap.TextWrapper(WIDTH, indent, indent + "  ", break_long_words=False, break_on_hyphens=False)
         heading = [f"{one_line(self.title)}:"] if self.title else []
-        return "\n".join([*heading, *(wrapper.fill(one_line(line)) for line in self.lines)])
+        return "\n".join([*heading, *(part for line in self.lines for part in _wrap(one_line(line), WIDTH, indent))])
 
     def as_html(self) -> str:
         """Render as an HTML paragraph."""
@@ -172,6 +176,16 @@ class Summary:
     __repr__ = as_text
     _repr_html_ = as_html
     _repr_latex_ = as_latex
+
+
+def _folded(cell: str) -> list[str]:
+    text = one_line(cell)
+    return [text] if len(text) <= CELL_WIDTH else _wrap(text, CELL_WIDTH, "")
+
+
+def _wrap(text: str, width: int, indent: str) -> list[str]:
+    wrapper = textwrap.TextWrapper(width, indent, indent + "  ", break_long_words=False, break_on_hyphens=False)
+    return wrapper.wrap(text)
 
 
 def _escape_html(text: str) -> str:

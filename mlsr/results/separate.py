@@ -13,6 +13,7 @@ from mlsr.formula.table import listing
 from mlsr.results import predict
 from mlsr.results.fit import Fit
 from mlsr.results.render import Block, Summary, Table, Text, number
+from mlsr.results.summary import describe_rows, write_label
 from mlsr.structures.tree import columns
 
 
@@ -80,7 +81,7 @@ class FitList(Mapping[Any, Fit]):
         """Report each group's equation, parameters and fit, as text, HTML or LaTeX."""
         rows = [
             [
-                str(label),
+                write_label(label),
                 fit.equation,
                 ", ".join(f"{name} = {number(value)}" for name, value in fit.fixef().items()),
                 f"{fit.nobs:,}",
@@ -89,7 +90,7 @@ class FitList(Mapping[Any, Fit]):
             for label, fit in self.items()
         ]
         header = [self.spec.levels[-1].name, "Equation", "Parameters", "Rows", "RMSE"]
-        data = f"Data: {len(self.spec.y):,} rows; {self.spec.n_dropped:,} dropped for missing values"
+        data = describe_rows(len(self.spec.y), self.spec.n_dropped, bool(np.any(self.spec.weights != 1)))
         blocks: list[Block] = [Text("", [f"Formula: {self.spec.formula}", data]), Table("Equations", header, rows, 3)]
         if self.failures:
             blocks.append(Text("Not fitted", [f"{label}: {cause}" for label, cause in self.failures.items()]))

@@ -61,6 +61,17 @@ def linear_name(model: Model) -> str:
     return "RISM" if model.n_levels else "Linear regression"
 
 
+def describe_rows(nobs: int, n_dropped: int, weighted: bool) -> str:
+    """Write the line that counts the rows."""
+    dropped = f"; {n_dropped:,} dropped for missing values" if n_dropped else ""
+    return f"Data: {n_rows(nobs)}{', weighted' if weighted else ''}{dropped}"
+
+
+def write_label(label: Any) -> str:
+    """Write a group's label, with colons between the parts of a combination."""
+    return ":".join(map(str, label)) if isinstance(label, tuple) else str(label)
+
+
 def _title(fit: "Fit") -> str:
     grouped = fit.model.n_levels > 0
     if fit.kind == "rism":
@@ -82,8 +93,7 @@ def _heading(fit: "Fit") -> Text:
     if fit.family != "gaussian":
         success = f"; success is {response.classes.values[-1]!r}" if response.classes else ""
         lines.append(f"Family: {fit.family.replace('_', ' ')} ({LINKS[fit.family]} link){success}")
-    data = n_rows(facts.nobs) + (", weighted" if facts.weighted and fit.family != "binomial" else "")
-    lines.append(f"Data: {data}" + (f"; {facts.n_dropped:,} dropped for missing values" if facts.n_dropped else ""))
+    lines.append(describe_rows(facts.nobs, facts.n_dropped, facts.weighted and fit.family != "binomial"))
     if levels := fit.model.encoder.levels:
         least, most = int(facts.group_sizes.min()), int(facts.group_sizes.max())
         sizes = f"{n_rows(most)} each" if least == most else f"{least:,} to {n_rows(most)}"
@@ -133,7 +143,7 @@ def _groups(fit: "Fit", depth: int, max_groups: int | None) -> Table:
     count = len(level.values)
     shown = count if max_groups is None or count <= max_groups else min(max_groups, SHOWN_GROUPS)
     values, errors = fit.coef(level.name)[:shown], fit.coef_se(level.name)[:shown]
-    columns = [(level.name, [_label(label) for label in level.values[:shown]])]
+    columns = [(level.name, [write_label(label) for label in level.values[:shown]])]
     for name in np.compress(model.estimate.varying, model.parameters):
         columns.append((name, [number(value) for value in values[name]]))
         columns.append(("(se)", [f"({number(error, 3)})" for error in errors[name]]))
@@ -213,10 +223,6 @@ def _candidates(fit: "Fit") -> Iterator[Block]:
     columns["RMSE"] = map(number, shown["rmse"])
     title = f"Best of {fit.ranking.n_structures:,} structures, by {fit.ranking.criterion} (* is this fit)"
     yield Table(title, list(columns), list(zip(*columns.values(), strict=True)), n_text)
-
-
-def _label(label: Any) -> str:
-    return ":".join(map(str, label)) if isinstance(label, tuple) else str(label)
 
 
 def _share(value: float) -> str:

@@ -1,0 +1,69 @@
+"""A known group's rows, calibrated under a new label, must give that group's own estimates back."""
+
+import pytest
+from numpy.testing import assert_allclose
+
+import mlsr
+from mlsr.datasets import load
+
+
+@pytest.mark.parametrize(
+    ("name", "table", "level"),
+    [("linear", "sleepstudy", "Subject"), ("orange", "Orange", "Tree"), ("herds", "cbpp", "herd")],
+)
+def test_a_copy_of_a_group_gets_its_estimates(request, name, table, level):
+    fit, table = request.getfixturevalue(name), load(table)
+    label = table[level].iloc[0]
+    rows = table[table[level] == label].assign(**{level: "new"})
+    calibrated = fit.calibrate(rows)
+    assert_allclose(calibrated.coef().loc["new"], fit.coef().loc[label], rtol=1e-4)
+    assert_allclose(calibrated.coef_se().loc["new"], fit.coef_se().loc[label], rtol=1e-3)
+    assert_allclose(calibrated.predict(rows), fit.fittedvalues[rows.index], rtol=1e-4)
+    assert calibrated.predict(table, interval="prediction").equals(fit.predict(table, interval="prediction"))
+    assert "Groups calibrated after fitting: 1" in str(calibrated.summary())
+    assert "new" not in fit.coef().index
+
+
+def test_a_copy_of_an_outer_group_gets_its_estimates_at_both_levels(melanoma):
+    table = load("Mmmec")
+    calibrated = melanoma.calibrate(table[table.nation == "Denmark"].assign(nation="new"))
+    for level in ("nation", "region"):
+        assert_allclose(calibrated.coef(level).loc["new"], melanoma.coef(level).loc["Denmark"], atol=1e-3)
+        assert_allclose(calibrated.coef_se(level).loc["new"], melanoma.coef_se(level).loc["Denmark"], rtol=1e-2)
+
+
+def test_a_new_inner_group_is_shrunk_to_its_outer_group(pastes):
+    calibrated = pastes.calibrate({"batch": "A", "cask": "new", "strength": [70.0]})
+    _, cask, residual = pastes.varcorr().vcov
+    outer = pastes.coef("batch").loc["A"].item()
+    assert calibrated.coef().loc["A", "new"].item() == pytest.approx(outer + (70 - outer) * cask / (cask + residual))
+    assert calibrated.coef("batch").equals(pastes.coef("batch"))
+
+
+def test_calibration_works_twice_and_on_a_saved_model(orange, tmp_path):
+    orange.save(tmp_path / "fit.json")
+    fit = mlsr.load(tmp_path / "fit.json").calibrate({"Tree": ["p", "q"], "age": 1000, "circumference": [90, 170]})
+    fit = fit.calibrate({"Tree": "r", "age": 1000, "circumference": 130})
+    assert fit.coef().A[["p", "r", "q"]].is_monotonic_increasing
+    assert fit.coef().m.nunique() == 1
+
+
+@pytest.mark.parametrize("rows", [False, True])
+def test_a_calibrated_fit_can_be_saved(orange, tmp_path, rows):
+    new = {"Tree": "p", "age": 1000, "circumference": 90}
+    fit = orange.calibrate(new)
+    fit.save(tmp_path / "fit.json", rows=rows)
+    loaded = mlsr.load(tmp_path / "fit.json")
+    assert loaded.predict(new, interval="prediction").equals(fit.predict(new, interval="prediction"))
+    assert str(loaded.summary()) == str(fit.summary())
+
+
+def test_refusals(linear, single, sleep):
+    with pytest.raises(mlsr.MlsrError, match="already has the group"):
+        linear.calibrate(sleep[:3])
+    with pytest.raises(mlsr.MlsrError, match="No row is complete"):
+        linear.calibrate({"Subject": ["new"], "Days": [1], "Reaction": [None]})
+    with pytest.raises(mlsr.MlsrError, match="no column 'Reaction'"):
+        linear.calibrate({"Subject": "new", "Days": 1})
+    with pytest.raises(mlsr.MlsrError, match="single level"):
+        single.calibrate(sleep)

@@ -1,0 +1,144 @@
+"""Estimates, errors and tables, against R (reference/inference.R) and against closed forms."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+from scipy import stats
+
+import mlsr
+from mlsr.datasets import load
+
+
+def test_corrected_errors_are_those_of_reml_in_balanced_designs(linear, pastes, sleep, from_r):
+    intercepts = mlsr.rism("Reaction ~ Days | Subject", sleep, slopes=False)
+    for fit, name in [(linear, "slopes"), (intercepts, "intercepts"), (pastes, "pastes")]:
+        assert_allclose(fit.bse, from_r[name]["reml"], rtol=1e-3)
+        assert_allclose(np.sqrt(np.diag(fit.cov_params(corrected=False))), from_r[name]["ml"], rtol=1e-3)
+    assert list(linear.tidy("fixed").df) == [17, 17]
+    assert intercepts.tidy("fixed").df[1] == pytest.approx(180 - 18 - 1, abs=2)
+    assert list(pastes.tidy("fixed").df) == [9]
+
+
+def test_random_effects_and_criteria_match_lme4(linear, pastes, from_r):
+    assert_allclose(linear.ranef(), from_r["sleep"]["ranef"], atol=0.02)
+    assert_allclose(linear.varcorr().sdcor, from_r["sleep"]["sdcor"], rtol=5e-3)
+    assert_allclose([linear.llf, linear.aic, linear.bic], from_r["sleep"]["criteria"], atol=0.01)
+    assert_allclose(linear.augment()[".hat"][:10], from_r["sleep"]["hat"], rtol=2e-3)
+    by_level = pastes.ranef()
+    assert list(by_level) == ["batch", "cask"]
+    assert_allclose(by_level["batch"].Intercept, from_r["pastes"]["batch"], atol=5e-3)
+    total = by_level["cask"].add(by_level["batch"], level="batch") + pastes.fixef()
+    assert_allclose(total, pastes.coef())
+
+
+def test_binomial_residuals_match_lme4(herds, from_r):
+    assert_allclose(herds.resid_pearson[:8], from_r["cbpp"]["pearson"], atol=0.01)
+    assert_allclose(herds.resid_deviance[:8], from_r["cbpp"]["deviance"], atol=0.01)
+
+
+def test_a_single_level_matches_lm_and_nls(sleep, from_r):
+    fit, days = mlsr.nlme("Reaction ~ a + b*Days", sleep), {"Days": [0, 4.5, 12]}
+    assert_allclose(np.transpose([fit.params, fit.bse, fit.tvalues, fit.pvalues]), from_r["line"]["table"], rtol=1e-5)
+    assert_allclose(fit.predict(days, interval="confidence"), from_r["line"]["confidence"], rtol=1e-6)
+    assert_allclose(fit.predict(days, interval="prediction", alpha=0.1), from_r["line"]["prediction"], rtol=1e-6)
+    growth = mlsr.nlme("circumference ~ A/(1 + exp((m - age)/s))", load("Orange"))
+    assert_allclose(growth.bse, from_r["growth"], rtol=1e-3)
+
+
+def test_cooks_distance_matches_lm(sleep, from_r):
+    fit = mlsr.nlme("Reaction ~ a + b*Days", sleep)
+    assert_allclose(fit.augment()[".cooksd"][:5], from_r["line"]["cook"], rtol=1e-5)
+
+
+def test_unpooled_errors_are_each_groups_own_regression(sleep):
+    fit = mlsr.msr("Reaction ~ sr(Days) | Subject", sleep, method="paper", operators=["+", "*"], max_size=5)
+    rows = sleep[sleep.Subject == sleep.Subject.iloc[0]]
+    own = stats.linregress(rows.Days, rows.Reaction)
+    label = rows.Subject.iloc[0]
+    assert_allclose(sorted(fit.coef_se().loc[label]), [own.stderr, own.intercept_stderr], rtol=1e-6)
+    lower, upper = fit.coef_int()
+    assert_allclose((upper - lower).loc[label], 2 * stats.t.ppf(0.975, 8) * fit.coef_se().loc[label])
+
+
+def test_a_group_level_predictor_has_the_groups_degrees_of_freedom(sleep):
+    table = sleep.assign(z=sleep.groupby("Subject", observed=True).ngroup() % 5)
+    fit = mlsr.rism("Reaction ~ Days + z | Subject", table, slopes=False)
+    df = fit.tidy("fixed").set_index("term").df
+    assert df["b_z"] == 16
+    assert df["b_Days"] > 150
+
+
+def test_intervals_do_not_depend_on_the_predictors_origin(sleep):
+    years = sleep.assign(Days=sleep.Days + 2000)
+    bands = [
+        mlsr.rism("Reaction ~ Days | Subject", table, slopes=False).predict(table, interval="confidence")
+        for table in (sleep, years)
+    ]
+    assert_allclose(*bands, rtol=1e-4)
+
+
+def test_every_accessor_agrees_with_the_others(each):
+    fit, table = each
+    fixed = fit.tidy("fixed").set_index("term")
+    assert list(fixed.index) == list(fit.coef().columns) == list(fit.params.index)
+    assert_allclose(fit.bse**2, np.diag(fit.cov_params()))
+    assert_allclose(fit.conf_int().upper, fit.params + stats.t.ppf(0.975, fixed.df) * fit.bse)
+    assert_allclose(fit.pvalues, 2 * stats.t.sf(abs(fit.params / fit.bse), fixed.df))
+    assert (fit.coef_se() > 0).all(axis=None)
+    assert fit.glance().loc[0, ["nobs", "logLik", "AIC"]].tolist() == [len(table), fit.llf, fit.aic]
+    added = [".fitted", ".resid", ".fixed"]
+    assert_allclose(fit.augment(table)[added], fit.augment()[added], atol=1e-9)
+    assert list(fit.augment(table).columns) == [*table.columns, *added]
+
+
+def test_tidy_has_brooms_terms(linear, pastes):
+    terms = ["Intercept", "b_Days", "sd__Intercept", "sd__b_Days", "cor__Intercept.b_Days", "sd__Observation"]
+    assert list(linear.tidy().term) == terms
+    values = pastes.tidy(["ran_vals", "ran_coefs"])
+    assert values.groupby(["effect", "group"]).size().tolist() == [10, 30, 10, 30]
+    assert values.query("group == 'cask'").level.iloc[0] == ("A", "a")
+    with pytest.raises(mlsr.MlsrError, match="effects must be one of"):
+        linear.tidy("random")
+
+
+def test_changing_a_returned_table_leaves_the_fit_alone(sleep):
+    fit = mlsr.rism("Reaction ~ Days | Subject", sleep)
+    before = str(fit.summary())
+    for table in (fit.coef(), fit.fixef(), fit.cov_params(), fit.cov_params(corrected=False)):
+        table.iloc[:] = 0.0
+    assert str(fit.summary()) == before
+
+
+def test_slopes_of_a_line_are_its_coefficients(linear):
+    assert_allclose(linear.slopes().loc["Days"], linear.tidy("fixed").loc[1, "estimate":].astype(float), rtol=1e-5)
+    by_group = linear.slopes(by_group=True).xs("Days", level="term")
+    assert_allclose(by_group.estimate, linear.coef().b_Days)
+    assert_allclose(by_group["std.error"], linear.coef_se().b_Days, rtol=1e-5)
+
+
+def test_slopes_of_a_curve_follow_the_delta_method(orange):
+    age = orange.expression.free_symbols - {s for s in orange.expression.free_symbols if s.name in orange.parameters}
+    slope, point = orange.expression.diff(*age), {**orange.fixef(), "age": 500}
+    gradient = np.array([float(slope.diff(name).subs(point)) for name in orange.parameters])
+    found = orange.slopes({"age": [500]}).loc["age"]
+    assert found.estimate == pytest.approx(float(slope.subs(point)))
+    assert found["std.error"] == pytest.approx(np.sqrt(gradient @ orange.cov_params() @ gradient), rel=1e-5)
+
+
+def test_slopes_follow_the_link_and_treat_categories_as_contrasts(melanoma, searched):
+    rate = melanoma.fixef().b_uvb
+    assert melanoma.slopes(scale="link").estimate.to_dict() == {"uvb": pytest.approx(rate)}
+    assert melanoma.slopes().estimate["uvb"] == pytest.approx(rate * melanoma.predict(population=True).mean())
+    means = [
+        searched.predict(load("CO2").assign(Type=kind), population=True).mean() for kind in ("Quebec", "Mississippi")
+    ]
+    assert abs(searched.slopes().filter(like="Type", axis=0).estimate.item()) == pytest.approx(means[0] - means[1])
+
+
+def test_maketables_reads_a_fit(linear, orange):
+    maketables = pytest.importorskip("maketables")
+    table = maketables.ETable([linear, orange]).df
+    text = table.to_string()
+    assert all(part in text for part in ("251.405", "6.825", "Reaction", "circumference", "Groups"))
+    assert isinstance(table, pd.DataFrame)
