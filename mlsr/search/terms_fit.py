@@ -27,6 +27,8 @@ class Solution:
         ``(k,)`` roughly how much the misfit would rise without each term.
     variances
         ``(k + 1,)`` each coefficient's variance between groups, over the residual variance.
+    coefficients
+        ``(n_groups, k + 1)``, of the standardised terms; one row if nothing varies.
     """
 
     terms: tuple[Term, ...]
@@ -35,6 +37,7 @@ class Solution:
     length: float
     support: np.ndarray
     variances: np.ndarray
+    coefficients: np.ndarray
 
     @property
     def score(self) -> float:
@@ -64,27 +67,37 @@ class Regression:
     y, weights, group
         ``(n,)``. The rows of a group must be adjacent.
     column_cost
-        Nats charged for each distinct column that a sum reads.
+        Nats charged for each distinct column that a sum reads: one number, or one for each column of the table.
+    resolution
+        The share of the response's spread below which errors count as none.
     """
 
     def __init__(
-        self, library: Library, y: np.ndarray, weights: np.ndarray, group: np.ndarray | None, column_cost: float
+        self,
+        library: Library,
+        y: np.ndarray,
+        weights: np.ndarray,
+        group: np.ndarray | None,
+        column_cost: float | np.ndarray,
+        resolution: float = RESOLUTION,
     ) -> None:
-        self.library, self.column_cost, self.n = library, column_cost, len(y)
+        self.library, self.resolution, self.n = library, resolution, len(y)
+        self.column_costs = column_cost + np.zeros(np.shape(column_cost) or library.columns.max(initial=0) + 1)
         self.root = np.sqrt(weights / weights.mean())
         self.scale = spread(y)
-        self.y = self._centre(y) / self.scale
+        self.mean = self._mean(y)
+        self.y = (y - self.mean) * self.root / self.scale
         self.starts = np.zeros(1, int) if group is None else np.flatnonzero(np.diff(group, prepend=group[0] - 1))
         self.sizes = np.diff(self.starts, append=self.n)
         self.grouped = 1 < len(self.starts) < self.n
         self.term_cost = 0.5 * np.log(self.n) + self.grouped
         self._position = {factor: i for i, factor in enumerate(library.factors)}
         self._vectors: dict[Term, np.ndarray] = {(): self.root}
+        self._standards: dict[Term, tuple[float, float]] = {}
         self._solutions: dict[tuple[Term, ...], Solution] = {}
 
-    def _centre(self, values: np.ndarray) -> np.ndarray:
-        weighted = values * self.root
-        return weighted - self.root * (weighted @ self.root / self.n)
+    def _mean(self, values: np.ndarray) -> float:
+        return float(values * self.root @ self.root) / self.n
 
     def values(self, term: Term) -> np.ndarray:
         """Multiply a term's factors, ``(n,)``."""
@@ -94,22 +107,31 @@ class Regression:
         """Return a term's values, centred, weighted and of unit mean square; zeros if it is constant."""
         if term not in self._vectors:
             values = self.values(term)
-            centred = self._centre(values)
+            mean = self._mean(values)
+            centred = (values - mean) * self.root
             square = centred @ centred
-            self._vectors[term] = centred * (np.sqrt(self.n / square) if square > 1e-24 * (values @ values) else 0.0)
+            stretch = (self.n / square) ** 0.5 if square > 1e-24 * self.n * mean**2 else 0.0
+            self._vectors[term], self._standards[term] = centred * stretch, (mean, stretch)
         return self._vectors[term]
+
+    def coefficients(self, solution: Solution) -> np.ndarray:
+        """Return ``(n_groups, k + 1)``: the intercept and the coefficients in the units of the table."""
+        means, stretches = np.array([self._standards[term] for term in solution.terms]).reshape(-1, 2).T
+        units = [self.library.units[[self._position[factor] for factor in term]].prod() for term in solution.terms]
+        slopes = solution.coefficients[:, 1:] * stretches * self.scale
+        return np.column_stack([self.mean + solution.coefficients[:, 0] * self.scale - slopes @ means, slopes / units])
 
     def length(self, terms: tuple[Term, ...]) -> float:
         """Return the nats that it takes to describe a sum."""
         shapes = sum(factor_cost(factor) for term in terms for factor in term)
-        return self.term_cost * len(terms) + shapes + self.column_cost * len(columns_of(terms))
+        return self.term_cost * len(terms) + shapes + self.column_costs[list(columns_of(terms))].sum()
 
     def lengths_without(self, terms: tuple[Term, ...]) -> np.ndarray:
         """Return the change in length, which is negative, from dropping each term of a sum."""
         readers = Counter(column for term in terms for column in dict(term))
-        alone = [sum(readers[column] == 1 for column in dict(term)) for term in terms]
+        alone = [sum(self.column_costs[column] for column in dict(term) if readers[column] == 1) for term in terms]
         shapes = [sum(map(factor_cost, term)) for term in terms]
-        return -(self.term_cost + np.array(shapes) + self.column_cost * np.array(alone))
+        return -(self.term_cost + np.array(shapes) + np.array(alone))
 
     def solve(self, terms: tuple[Term, ...], near: Solution | None = None) -> Solution:
         """Fit a sum, starting its variances from those of a similar one."""
@@ -130,10 +152,10 @@ class Regression:
         # One step of refinement recovers the digits that the normal equations lose.
         fixed += inverse @ (design @ (self.y - fixed @ design))
         residual = self.y - fixed @ design
-        squares = residual @ residual + self.n * RESOLUTION**2
+        squares = residual @ residual + self.n * self.resolution**2
         support = 0.5 * self.n * np.log1p(fixed**2 / np.abs(inverse.diagonal()) / squares)
         misfit = 0.5 * self.n * np.log(squares / self.n)
-        return Solution(terms, residual, misfit, self.length(terms), support[1:], np.zeros(len(design)))
+        return Solution(terms, residual, misfit, self.length(terms), support[1:], np.zeros(len(design)), fixed[None])
 
     def _solve_mixed(self, terms: tuple[Term, ...], design: np.ndarray, variances: np.ndarray) -> Solution:
         """Maximise the marginal likelihood by fixed-point steps.
@@ -151,10 +173,10 @@ class Regression:
             inverse = np.linalg.inv(information + RIDGE * np.diag(np.abs(information.diagonal())))
             fixed = inverse @ (shrink @ moments).sum(axis=0)
             scores = (shrink @ (moments - gram @ fixed))[:, :, 0]
-            coefficients = np.repeat(fixed + (variances * scores).T, self.sizes, axis=1)
-            residual = self.y - np.einsum("kn,kn->n", design, coefficients)
+            coefficients = fixed.T + variances * scores
+            residual = self.y - np.einsum("kn,kn->n", design, np.repeat(coefficients.T, self.sizes, axis=1))
             pull = (scores**2).sum(axis=0)
-            squares = residual @ residual + variances @ pull + self.n * RESOLUTION**2
+            squares = residual @ residual + variances @ pull + self.n * self.resolution**2
             ratio = pull * self.n / squares / np.abs(information.diagonal())
             freedom = variances * np.abs(information.diagonal())
             if step == VARIANCE_STEPS - 1 or freedom @ (ratio - 1) ** 2 < 0.5:
@@ -164,4 +186,4 @@ class Regression:
         rise = fixed[:, 0] ** 2 / np.abs(inverse.diagonal()) + variances * (scores**2 / kept).sum(axis=0)
         support = 0.5 * self.n * np.log1p(rise / squares) + 0.5 * np.log(kept).sum(axis=0)
         misfit = 0.5 * self.n * np.log(squares / self.n) + 0.5 * np.linalg.slogdet(inflation)[1].sum()
-        return Solution(terms, residual, misfit, self.length(terms), support[1:], variances)
+        return Solution(terms, residual, misfit, self.length(terms), support[1:], variances, coefficients)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from mlsr.search.terms_fit import RESOLUTION, Regression, Solution
+from mlsr.search.terms_fit import Regression, Solution
 from mlsr.search.terms_library import Term, columns_of
 from mlsr.search.terms_screen import Screen, screens
 
@@ -21,7 +21,10 @@ class Growth:
         self._proposals: dict[tuple[Term, ...], tuple[list[Term], list[Term]]] = {}
 
     def run(self, exchange: bool = True) -> list[Solution]:
-        """Return the best sum found of each size, from the intercept alone up to the size that scores best."""
+        """Return the best sum found of each size, from the intercept alone up to the size that scores best.
+
+        Without ``exchange``, terms are only added and dropped, which is quicker.
+        """
         current = self._solve(())
         if self.max_terms and self.regression.library.factors:
             self._screens = screens(self.regression)
@@ -75,7 +78,7 @@ class Growth:
         best, failures = current, 0
         limit = min(self.max_terms + SPARE_TERMS, self.regression.n // 2)
         for _ in range(2 * limit):
-            if failures == 2 or len(current.terms) >= limit or current.error < RESOLUTION:
+            if failures == 2 or len(current.terms) >= limit or current.error < self.regression.resolution:
                 break
             current = self._add(current)
             pruned = self._unfold(self.prune(current)) if current.score < best.score else current

@@ -25,17 +25,19 @@ LARGEST_FACTOR = 1e30
 
 @dataclass(frozen=True)
 class Library:
-    """Factors, with their values ``(n_factors, n)``, columns and costs. Values are in arbitrary units."""
+    """Factors, with their values ``(n_factors, n)``, in ``units`` that keep products from overflowing."""
 
     factors: tuple[Factor, ...]
     values: np.ndarray
+    units: np.ndarray
     columns: np.ndarray
     costs: np.ndarray
 
     def restrict(self, columns: Sequence[int]) -> "Library":
         """Keep the factors of some columns."""
         kept = np.flatnonzero(np.isin(self.columns, columns))
-        return Library(tuple(self.factors[i] for i in kept), self.values[kept], self.columns[kept], self.costs[kept])
+        arrays = self.values, self.units, self.columns, self.costs
+        return Library(tuple(self.factors[i] for i in kept), *(array[kept] for array in arrays))
 
     def with_shapes(self, *shapes: str) -> np.ndarray:
         """Return the positions of the factors that have one of these shapes."""
@@ -47,15 +49,18 @@ def build_library(
 ) -> Library:
     """Collect the factors that are defined in every row of ``x`` ``(d, n)``, leaving out constant columns."""
     found: dict[Factor, np.ndarray] = {}
+    units = []
     for column in sorted(columns):
         if np.ptp(x[column]) > 0:
             for shape, values in _shapes(x[column], operators, ranks).items():
-                values = values / np.median(np.abs(values[values != 0]))
-                if np.abs(values).max() < LARGEST_FACTOR:
-                    found[int(column), shape] = values
+                sizes = np.sort(np.abs(values[values != 0]))
+                if len(sizes) and sizes[-1] / LARGEST_FACTOR < (unit := sizes[len(sizes) // 2]):
+                    found[int(column), shape] = values / unit
+                    units.append(unit)
     return Library(
         tuple(found),
         np.array(list(found.values())).reshape(len(found), x.shape[1]),
+        np.array(units),
         np.array([column for column, _ in found], dtype=int),
         np.array([factor_cost(factor) for factor in found]),
     )

@@ -72,7 +72,7 @@ class Screen:
         stems = [(), *(term for term in current.terms if len(term) < MAX_FACTORS)]
         products, left_over, norms, residual = self._project(current, stems)
         usable = left_over > 1e-11 * norms
-        squares = (residual**2).sum() + regression.n * RESOLUTION**2
+        squares = (residual**2).sum() + regression.n * regression.resolution**2
         if self.by_group:
             # One row's worth of shrinkage lets groups with few rows count for what they are worth.
             damped = np.where(usable, left_over + left_over.mean(axis=0) / self.live.shape[1], np.inf)
@@ -125,7 +125,7 @@ class Screen:
         """Return what each candidate adds to the description, and whether it brings a new column."""
         library = self.regression.library
         fresh = (library.columns[:, None] != np.array(columns_of(current.terms), dtype=int)).all(axis=1)
-        naming = self.regression.column_cost * fresh
+        naming = self.regression.column_costs[library.columns] * fresh
         costs = library.costs + naming
         pairs = costs[self.left, None] + costs[self.right] - self.same_column * naming[self.right]
         grown = np.array([sum(map(factor_cost, stem)) for stem in stems])[:, None] + costs
