@@ -2,12 +2,16 @@
 
 import argparse
 import inspect
+import math
 import sys
 import time
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any
 
-from mlsr.bench import intervals, simulations
+from mlsr.bench import intervals, levels, plants, real, scale, simulations, synthetic, timing, versus_r
+from mlsr.bench.methods import METHODS
+from mlsr.bench.msrbench import SETUPS
 from mlsr.bench.report import Table, hardware
 from mlsr.bench.runs import choose, open_runner
 from mlsr.errors import MlsrError
@@ -15,21 +19,42 @@ from mlsr.errors import MlsrError
 BENCHMARKS: dict[str, Callable[..., list[Table]]] = {
     function.__name__: function
     for function in (
+        synthetic.synthetic,
+        levels.table4,
+        levels.figure3,
+        levels.decoys,
+        real.table5,
+        real.real,
         simulations.textbook,
         simulations.unlisted,
         simulations.null,
         simulations.families,
+        plants.plants,
         intervals.coverage,
+        timing.timing,
+        scale.scale,
+        versus_r.nlme,
     )
 }
 
 # A benchmark's keyword arguments are its options; the same name means the same thing in each.
 OPTIONS: dict[str, dict[str, Any]] = {
-    "runs": {"type": int, "help": "data sets drawn for each case (default: %(default)s)"},
+    "runs": {"type": int, "help": "seeds or repeats of each case (default: %(default)s)"},
     "seed": {"type": int, "help": "the first run's seed (default: %(default)s)"},
-    "cases": {"nargs": "+", "metavar": "NAME", "help": "only these cases"},
+    "cases": {"nargs": "+", "metavar": "NAME", "help": "only these laws, structures, data sets or inputs"},
+    "setups": {"nargs": "+", "metavar": "NAME", "help": f"from: {', '.join(SETUPS)}"},
+    "methods": {
+        "nargs": "+",
+        "metavar": "NAME",
+        "help": f"from: {', '.join(METHODS)}; operon:0.1 is Operon with a tenth of its default effort",
+    },
+    "calls": {"nargs": "+", "metavar": "NAME", "help": f"from: {', '.join(timing.CALLS)}"},
+    "folds": {"type": int, "help": "only the first so many folds (default: %(default)s)"},
+    "size": {"type": float, "help": "scales the number of rows (default: %(default)s)"},
+    "folder": {"type": Path, "help": "the folder that holds the data files"},
+    "output": {"type": Path, "help": "an image file to draw the figure in"},
 }
-COUNTS = ("runs", "n_jobs")
+POSITIVE = ("runs", "folds", "size", "n_jobs")
 
 
 def run(name: str, *, n_jobs: int = 1, executor: Any = None, **options: Any) -> list[Table]:
@@ -54,7 +79,7 @@ def run(name: str, *, n_jobs: int = 1, executor: Any = None, **options: Any) -> 
     """
     choose([name], BENCHMARKS)
     for option, value in {"n_jobs": n_jobs, **options}.items():
-        if option in COUNTS and value <= 0:
+        if option in POSITIVE and not 0 < value < math.inf:
             raise MlsrError(f"{option} must be positive, not {value}.")
     if options.get("seed", 0) < 0:
         raise MlsrError(f"seed must be 0 or more, not {options['seed']}.")

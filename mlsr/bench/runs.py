@@ -50,3 +50,9 @@ def timed(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Timed:
         except Exception as failure:
             error = " ".join(f"{type(failure).__name__}: {failure}".split())
     return Timed(value, time.process_time() - cpu, time.perf_counter() - began, error)
+
+
+def repeated(runs: int, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Timed:
+    """Time a call ``runs`` times after one untimed call, which loads its code; return the median run."""
+    timed(function, *args, **kwargs)
+    return sorted((timed(function, *args, **kwargs) for _ in range(runs)), key=lambda run: run.elapsed)[runs // 2]
