@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from mlsr.levels import icc, mlicc, select_level
     from mlsr.loading import load
     from mlsr.results.fit import Fit
+    from mlsr.results.plots import plot_levels
     from mlsr.systems import hierarchy
     from mlsr.validation import compare, cross_validate
 
@@ -29,6 +30,7 @@ __all__ = [
     "mlicc",
     "msr",
     "nlme",
+    "plot_levels",
     "rism",
     "select_level",
     "sr_list",
@@ -45,6 +47,7 @@ _HOMES = {
     "mlicc": "levels",
     "msr": "api",
     "nlme": "api",
+    "plot_levels": "results.plots",
     "rism": "api",
     "select_level": "levels",
     "sr_list": "api",

@@ -143,12 +143,9 @@ def sr_list(
     spec = build_spec(formula, frame, weights=weights, missing=missing, structures=structures, context=context)
     if not spec.levels:
         raise FormulaError("sr_list() needs groups, as in 'y ~ sr(x) | g'. For one equation use msr().")
-    parts, rankings = split(spec), []
+    parts = split(spec)
     with Runner(n_jobs, executor, progress) as runner:
-        step = 4 * runner.workers
-        for start in range(0, len(parts), step):
-            rankings += runner.map(_search_alone, chosen, parts[start : start + step])
-            runner.advance(len(rankings) / len(parts), "groups")
+        rankings = runner.map(_search_alone, chosen, parts, "groups")
     fits, failures = {}, {}
     for label, part, ranking in zip(spec.encoder.levels[-1].values, parts, rankings, strict=True):
         if isinstance(ranking, MlsrError):

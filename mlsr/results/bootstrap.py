@@ -21,18 +21,12 @@ from mlsr.structures.tree import Tree
 if TYPE_CHECKING:
     from mlsr.results.fit import Fit
 
-ROUNDS_PER_UPDATE = 4
-
 
 def count_wins(fit: "Fit", n: int, seed: int, runner: Runner) -> pd.DataFrame:
     """Tabulate each winning ``equation``, its ``wins``, their ``share``, and its row in ``fit.candidates``."""
     if fit.kind != "msr":
         raise MlsrError(f"bootstrap() repeats a search, and {fit.kind}() makes none. Use msr(), or conf_int().")
-    shared, winners = (fit.spec, fit.settings, fit.reserved, seed), []
-    step = ROUNDS_PER_UPDATE * runner.workers
-    for start in range(0, n, step):
-        winners += runner.map(_winner, shared, range(start, min(start + step, n)))
-        runner.advance(len(winners) / n, "bootstrap")
+    winners = runner.map(_winner, (fit.spec, fit.settings, fit.reserved, seed), range(n), "bootstrap")
     if all(tree is None for tree, _ in winners):
         raise MlsrError(f"The search failed on every resample. {winners[0][1]}")
     positive = np.flatnonzero(fit.spec.x.min(axis=1) > 0).tolist()

@@ -59,33 +59,38 @@ def quantile(
 
     The mixture's distribution function is summed on a grid of normal scores, and inverted by bisection.
     """
-    from scipy.special import betainc, gammaincc
+    from scipy.special import betainc, gammaincc, ndtri
 
     scores = np.linspace(-4.5, 4.5, N_NODES)
     masses = np.exp(-(scores**2) / 2)
     masses /= masses.sum()
-    trials = np.maximum(np.rint(weights), 1)
+    trials = np.clip(np.rint(weights), 1, LARGEST_COUNT)
 
     def reaches(count: np.ndarray, rows: np.ndarray) -> np.ndarray:
         below = np.zeros(len(rows))
         for score, mass in zip(scores, masses, strict=True):
             mean = inverse_link(family, eta[rows] + score * spread[rows])
             if family == "binomial":
-                failures = trials[rows] - count
-                below += mass * np.where(failures > 0, betainc(np.maximum(failures, 1), count + 1, 1 - mean), 1)
+                below += mass * betainc(trials[rows] - count, count + 1, 1 - mean)
             elif np.isinf(dispersion):
                 below += mass * gammaincc(count + 1, mean)
             else:
                 below += mass * betainc(dispersion, count + 1, dispersion / (dispersion + mean))
-        return (below >= probability) | (count >= LARGEST_COUNT)
+        return below >= probability
 
     defined = np.isfinite(eta + spread + weights)
-    low, high = np.full(len(eta), -1.0), np.zeros(len(eta))
-    rows = np.flatnonzero(defined)
-    while len(rows := rows[~reaches(high[rows], rows)]):
-        low[rows], high[rows] = high[rows], 4 * high[rows] + 1
-    while len(rows := np.flatnonzero(high - low > 1)):
-        middle = (low[rows] + high[rows]) // 2
-        enough = reaches(middle, rows)
-        high[rows[enough]], low[rows[~enough]] = middle[enough], middle[~enough]
+    # The quantile lies in (low, high]. Probes leave a normal approximation in growing strides, and then bisect.
+    low, high = np.full(len(eta), -1.0), trials.copy() if family == "binomial" else np.full(len(eta), LARGEST_COUNT)
+    scale = trials if family == "binomial" else 1.0
+    mean = inverse_link(family, eta)
+    noise, carried = unit_variance(family, mean, dispersion) * scale, mean_derivative(family, mean) * scale * spread
+    score = ndtri(probability)
+    skew = 0 if family == "binomial" else (score**2 - 1) / 6 * (1 + 3 * mean * (spread**2 + 1 / dispersion))
+    probe, stride = np.rint(np.nan_to_num(mean * scale + score * np.sqrt(noise + carried**2) + skew)), 1.0
+    while len(rows := np.flatnonzero(defined & (high - low > 1))):
+        at = np.clip(probe[rows], low[rows] + 1, high[rows] - 1)
+        enough = reaches(at, rows)
+        high[rows[enough]], low[rows[~enough]] = at[enough], at[~enough]
+        probe[rows] = at + np.where(enough, -1, 1) * np.minimum(stride, (high[rows] - low[rows]) // 2)
+        stride *= 2
     return np.where(defined, high / trials if family == "binomial" else high, np.nan)

@@ -256,7 +256,7 @@ class Fit:
     @property
     def df_resid(self) -> int:
         """The rows less the equation's coefficients. Each test has its own degrees of freedom: see ``tidy()``."""
-        n_curves = len(self.estimate.sigma) if self.estimate.pooling == "none" else 1
+        n_curves = len(self.facts.group_sizes) if self.estimate.pooling == "none" else 1
         return self.nobs - n_curves * len(self.parameters)
 
     @property
@@ -515,8 +515,11 @@ class Fit:
     def _repr_latex_(self) -> str:
         return f"$${self.latex()}$$"
 
+    # maketables takes anything with params, bse and pvalues for a statsmodels result, and then asks for these two.
+    endog_names = property(lambda self: self.model.encoder.response.name, doc="The response's name.")
+    rsquared = property(lambda self: self.facts.r_squared, doc="R2 of the groups' own curves on the fitted rows.")
     __maketables_coef_table__ = property(broom.maketables_coefficients)
-    __maketables_depvar__ = property(lambda self: self.model.encoder.response.name)
+    __maketables_depvar__ = endog_names
     __maketables_stat_labels__ = property(lambda _: dict(broom.MAKETABLES_LABELS))
     __maketables_default_stat_keys__ = property(lambda _: ["N", "n_groups", "ll", "aic", "bic"])
 

@@ -126,7 +126,7 @@ class Model:
 def build_model(spec: ModelSpec, estimate: Estimate, kind: str, reserved: Iterable[str] = ()) -> Model:
     """Name an estimate's parameters, and make its powers plain where the rows allow."""
     encoder = spec.encoder
-    in_use = {*reserved, *spec.names, *encoder.symbols(), *encoder.inputs(), spec.response, encoder.response.weights}
+    in_use = {*reserved, *spec.names, *encoder.symbols(), *encoder.inputs(), spec.response}
     in_use.update(name for level in encoder.levels for name in level.columns)
     names = name_parameters(spec, estimate, kind, in_use)
     model = Model(spec.formula, encoder, spec.roles, tuple(level.parents for level in spec.levels), estimate, names)

@@ -77,7 +77,7 @@ def _dump_diagnostics(fit: Fit) -> dict[str, Any]:
     for name in names:
         with contextlib.suppress(MlsrError):
             getattr(fit, name)
-    saved = {}
+    saved: dict[str, Any] = {}
     for name in names:
         found = fit.diagnostics[name]
         if isinstance(found, Fit):
@@ -110,7 +110,9 @@ def _restore_fit(saved: Any) -> Fit:
     facts = _restore_facts(saved["facts"], model)
     search = saved["search"]
     candidates = _restore_candidates(search["candidates"])
-    spec, finalists, notes, reserved = None, [], (), ()
+    spec, finalists = None, []
+    notes: tuple[str, ...] = ()
+    reserved: tuple[str, ...] = ()
     if (rows := saved["rows"]) is not None:
         spec = _restore_spec(rows, model, facts)
         finalists = [_restore_finalist(each, spec) for each in rows["finalists"]]
@@ -224,9 +226,9 @@ def _restore_spec(saved: Any, model: Model, facts: Facts) -> ModelSpec:
     encoder, n = Encoder.from_dict(saved["encoder"]), facts.nobs
     plain.require(encoder.names == model.encoder.names, "the rows belong to another formula")
     levels = []
-    for labels, codes, parents in zip(encoder.levels, saved["codes"], model.parents, strict=True):
-        count = len(labels.values)
-        levels.append(Level(labels.name, labels.index, plain.codes(codes, n, count), parents[:count]))
+    for known, codes, parents in zip(encoder.levels, saved["codes"], model.parents, strict=True):
+        count = len(known.values)
+        levels.append(Level(known.name, known.index, plain.codes(codes, n, count), parents[:count]))
         above = levels[-2].codes if len(levels) > 1 else np.zeros(n)
         complete = len(np.unique(levels[-1].codes)) == count <= len(parents)
         plain.require(complete and np.array_equal(parents[levels[-1].codes], above), "the rows' groups do not match")

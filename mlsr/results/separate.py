@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from mlsr.errors import MlsrError, MlsrWarning
+from mlsr.errors import DataError, MlsrWarning
 from mlsr.formula import ModelSpec, as_frame
 from mlsr.formula.table import listing
 from mlsr.results import predict
@@ -67,7 +67,7 @@ class FitList(Mapping[Any, Fit]):
         codes, labelled, unseen = level.find(frame)
         if unseen:
             message = level.describe_unseen(unseen, "group")
-            raise MlsrError(f"{message} sr_list() has no curve for new groups; msr() has.")
+            raise DataError(f"{message} sr_list() has no curve for new groups; msr() has.")
         needed = set().union(*(columns(fit.estimate.tree) for fit in self.values()))
         rows = self.spec.encoder.encode(frame, groups="ignore", needed=needed)
         failed = [code for code in np.unique(codes[labelled]) if level.values[code] in self.failures]

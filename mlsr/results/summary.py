@@ -23,8 +23,8 @@ SHOWN_GROUPS = 8
 
 def brief(fit: "Fit") -> Summary:
     """Report the equation and its fixed effects, which costs nothing to compute."""
-    values = Table("Fixed effects", fit.parameters, [[number(value) for value in fit.estimate.fixed]], 0)
-    return Summary(_title(fit), [Text("", [f"Formula: {fit.formula}"]), equation_block(fit.model), values])
+    values = [Table("Fixed effects", fit.parameters, [[*map(number, fit.estimate.fixed)]], 0)] if fit.parameters else []
+    return Summary(_title(fit), [Text("", [f"Formula: {fit.formula}"]), equation_block(fit.model), *values])
 
 
 def summarise(fit: "Fit", max_groups: int | None) -> Summary:
@@ -35,7 +35,7 @@ def summarise(fit: "Fit", max_groups: int | None) -> Summary:
         _statistics(fit),
         Table("Scaled residuals", ["Min", "1Q", "Median", "3Q", "Max"], [[f"{q:.3f}" for q in fit.facts.quantiles]], 0),
         *_variances(fit),
-        _fixed_effects(fit),
+        *_fixed_effects(fit),
         *(_groups(fit, depth, max_groups) for depth in range(1, fit.model.n_levels + 1)),
         *_grouping(fit),
         *_comparison(fit),
@@ -126,7 +126,9 @@ def _variances(fit: "Fit") -> Iterator[Block]:
         yield Table(title, header, [row + [""] * (width - len(row)) for row in rows], 2)
 
 
-def _fixed_effects(fit: "Fit") -> Table:
+def _fixed_effects(fit: "Fit") -> Iterator[Block]:
+    if not fit.parameters:
+        return
     table = tables.fixed_effects(fit.model, fit.freedom)
     rows = [
         [name, number(value), number(se), f"{df:g}", _t_value(t), _p_value(p), *map(number, limits)]
@@ -134,7 +136,7 @@ def _fixed_effects(fit: "Fit") -> Table:
     ]
     means = fit.estimate.pooling == "none" and fit.model.n_levels
     header = ["", "Estimate", "Std.Error", "df", "t value", "Pr(>|t|)", "2.5%", "97.5%"]
-    return Table("Fixed effects" + (" (means of the groups' estimates)" if means else ""), header, rows)
+    yield Table("Fixed effects" + (" (means of the groups' estimates)" if means else ""), header, rows)
 
 
 def _groups(fit: "Fit", depth: int, max_groups: int | None) -> Table:
@@ -168,8 +170,8 @@ def _grouping(fit: "Fit") -> Iterator[Block]:
         return
     try:
         lines = [
-            f"ICC of {level}: {value:.3f} (95% interval {lower:.3f} to {upper:.3f})"
-            for level, value, lower, upper in fit.icc_table().itertuples()
+            f"ICC of {level}{', with the levels above' * (depth > 0)}: {value:.3f} (95% interval {low:.3f} to {up:.3f})"
+            for depth, (level, value, low, up) in enumerate(fit.icc_table().itertuples())
         ]
     except MlsrError as error:
         lines = [f"ICC is not available: {error}"]
@@ -177,7 +179,7 @@ def _grouping(fit: "Fit") -> Iterator[Block]:
         lines.append(f"MLICC of {fit.model.encoder.levels[-1].name}: {fit.mlicc:.3f}")
     except MlsrError as error:
         lines.append(f"MLICC is not available: {error}")
-    yield Text("Intraclass correlation of the response", lines)
+    yield Text(f"Intraclass correlation of the {'unweighted ' * fit.facts.weighted}response", lines)
 
 
 def _comparison(fit: "Fit") -> Iterator[Block]:

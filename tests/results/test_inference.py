@@ -1,7 +1,6 @@
 """Estimates, errors and tables, against R (reference/inference.R) and against closed forms."""
 
 import numpy as np
-import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from scipy import stats
@@ -138,7 +137,9 @@ def test_slopes_follow_the_link_and_treat_categories_as_contrasts(melanoma, sear
 
 def test_maketables_reads_a_fit(linear, orange):
     maketables = pytest.importorskip("maketables")
-    table = maketables.ETable([linear, orange]).df
-    text = table.to_string()
-    assert all(part in text for part in ("251.405", "6.825", "Reaction", "circumference", "Groups"))
-    assert isinstance(table, pd.DataFrame)
+    text = maketables.ETable([linear, orange], model_stats=["N", "r2", "aic"]).df.to_string()
+    assert all(part in text for part in ("251.405", "6.825", "Reaction", "circumference", "0.825", "1763.9"))
+    plugin = maketables.extractors.PluginExtractor()
+    assert_allclose(plugin.coef_table(linear)[["b", "se", "p"]].T, [linear.params, linear.bse, linear.pvalues])
+    assert plugin.depvar(linear) == "Reaction"
+    assert [plugin.stat(linear, key) for key in plugin.default_stat_keys(linear)][:3] == [180, 18, linear.llf]

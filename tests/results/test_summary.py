@@ -187,3 +187,12 @@ def test_equations_are_written_as_by_hand(tree, text, latex):
 def test_numbers():
     values = [251.405, 0.012346, 123456.7, -3e-9, 0.0, np.inf, np.nan]
     assert [*map(number, values)] == ["251.4", "0.01235", "123457", "-3.000e-09", "0", "inf", "NA"]
+
+
+def test_an_equation_without_parameters_has_a_summary():
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"x": rng.uniform(1, 3, 30), "z": rng.uniform(1, 3, 30), "g": np.arange(30) % 3})
+    fit = mlsr.msr("y ~ sr(x + z) | g", table.assign(y=table.x * table.z), method="paper")
+    assert fit.coef().shape == (3, 0)
+    assert "y = x*z" in sentences(fit)
+    assert "Fixed effects" not in sentences(fit) + repr(fit)
