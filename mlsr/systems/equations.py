@@ -1,0 +1,125 @@
+"""From a graph of term sums to each state's final equation, fitted on all rows as ``msr`` would fit it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from mlsr import fitting
+from mlsr.control import Settings
+from mlsr.errors import MlsrError
+from mlsr.formula import ModelSpec
+from mlsr.parallel import Runner
+from mlsr.results.fit import Fit
+from mlsr.search import search
+from mlsr.search.terms import tail_weights
+from mlsr.search.terms_fit import RESOLUTION, spread
+from mlsr.search.terms_library import sum_tree
+from mlsr.structures.tree import columns, size
+from mlsr.systems.comparison import MARGIN, inputs_of, saving, uses
+from mlsr.systems.explain import Explanation, input_cost
+from mlsr.systems.graph import on_cycles
+from mlsr.systems.variables import System
+
+NODE_NATS = 0.5
+# A series in place of a law must cut the error by about this share.
+SERIES_HANDICAP = 0.2
+# Descriptions that differ by fewer nats than this cannot be told apart.
+TIE = 2.0
+
+Graph = Mapping[int, Explanation]
+
+
+@dataclass(frozen=True)
+class Node:
+    """A state's final equation, with the fields that ``saving`` compares. An unexplained state has no fit."""
+
+    fit: Fit | None
+    inputs: tuple[int, ...]
+    length: float
+    score: float
+    exact: bool
+
+
+def settle(
+    system: System, graph: Graph, rivals: Sequence[Graph], settings: Settings, shared_inputs: bool, runner: Runner
+) -> tuple[dict[int, Node], set[tuple[int, int]]]:
+    """Fit every equation, and adopt the rival changes that then prove shorter.
+
+    Returns
+    -------
+    The nodes, and the edges that a rival does about as well without.
+    """
+    tasks = {(state, each.terms): (state, each) for own in (graph, *rivals) for state, each in own.items()}
+    fitted: list[Node] = []
+    for start in range(0, len(tasks), step := 4 * runner.workers):
+        runner.advance(0.7 + 0.3 * start / len(tasks), "fitting the equations")
+        fitted += runner.map(_final_node, (system, settings), list(tasks.values())[start : start + step])
+    found = dict(zip(tasks, fitted, strict=True))
+    nodes, *options = [{state: found[state, each.terms] for state, each in own.items()} for own in (graph, *rivals)]
+
+    def is_valid(changes: dict[int, Node]) -> bool:
+        changed = nodes | changes
+        return not on_cycles(inputs_of(changed)) and (shared_inputs or max(uses(changed).values(), default=0) < 2)
+
+    for changes in sorted(options, key=lambda changes: -saving(changes, nodes)):
+        if saving(changes, nodes) > MARGIN and is_valid(changes):
+            options.append({state: nodes[state] for state in changes})
+            nodes.update(changes)
+    close = [changes for changes in options if saving(changes, nodes) > -TIE and is_valid(changes)]
+    doubtful = {
+        (source, state)
+        for changes in close
+        for state, rival in changes.items()
+        for source in set(nodes[state].inputs).difference(rival.inputs)
+    }
+    return nodes, doubtful
+
+
+def _final_node(shared: tuple[System, Settings], task: tuple[int, Explanation]) -> Node:
+    (system, settings), (state, explanation) = shared, task
+    # An unexplained state is scored by its mean, and the formula's predictor goes unused.
+    inputs = explanation.inputs or (int(state == 0),)
+    spec = system.spec(state, inputs)
+    best = _fitted_sum(system, spec, inputs, explanation, settings)
+    if explanation.is_final:
+        return best
+    room = replace(settings, max_parameters=max(settings.max_parameters, len(inputs) + 2))
+    try:
+        ranking = search(spec, room, Runner(1))
+    except MlsrError:  # No law passed the search's guards, as can happen near a ratio's pole. The sum stands.
+        return best
+    law = _node(system, Fit.from_ranking(spec, ranking, room, reserved=system.table.columns), inputs)
+    return law if law.score < best.score + explanation.is_series * SERIES_HANDICAP * len(spec.y) else best
+
+
+def _fitted_sum(
+    system: System, spec: ModelSpec, inputs: tuple[int, ...], explanation: Explanation, settings: Settings
+) -> Node:
+    """Fit a sum; then drop its intercept, and make its coefficients common to the groups, where that is shorter."""
+    terms = [tuple((inputs.index(column), shape) for column, shape in term) for term in ((), *explanation.terms)]
+
+    def fitted(first: int, common: set[int]) -> Node:
+        varying = [k not in common for k in range(first, len(terms))]
+        estimate = fitting.fit_structure(spec, sum_tree(terms[first:]), varying=varying, correlated=False)
+        return _node(system, Fit.from_estimate(spec, estimate, "msr", settings, system.table.columns), inputs)
+
+    first, common, best = 0, set[int](), fitted(0, set())
+    if explanation.terms and (smaller := fitted(1, common)).score < best.score:
+        first, best = 1, smaller
+    for k in range(first, len(terms) if spec.levels else 0):
+        if (simpler := fitted(first, common | {k})).score < best.score:
+            common, best = common | {k}, simpler
+    return best
+
+
+def _node(system: System, fit: Fit, offered: tuple[int, ...]) -> Node:
+    spec, estimate = fit.spec, fit.estimate
+    n, floor = len(spec.y), RESOLUTION * spread(spec.y)
+    inputs = tuple(offered[column] for column in sorted(columns(estimate.tree)))
+    length = 0.5 * np.log(n) * estimate.n_estimated + NODE_NATS * size(estimate.tree)
+    length += input_cost(len(system.names)) * len(inputs)
+    exact = np.average(fit.resid.to_numpy() ** 2, weights=tail_weights(spec.y)) < floor**2
+    # Rounding decides the likelihood of an exact equation, so all of them get that of errors at the resolution.
+    misfit = 0.5 * n * np.log(2 * np.pi * floor**2) if exact else -estimate.llf
+    return Node(fit if inputs else None, inputs, float(length), float(misfit + length), bool(exact))

@@ -1,0 +1,184 @@
+"""Explaining one variable of a system by some of the others, as a sum of terms."""
+
+from collections import Counter
+from dataclasses import dataclass, replace
+from functools import cached_property
+from operator import attrgetter
+
+import numpy as np
+
+from mlsr.search.terms import tail_weights
+from mlsr.search.terms_fit import RESOLUTION, Regression, Solution
+from mlsr.search.terms_growth import Growth
+from mlsr.search.terms_library import Library, Term, build_library, columns_of, sum_tree
+from mlsr.structures.program import evaluate
+from mlsr.structures.tree import Tree
+
+MAX_TERMS = 8
+# Errors count as heavy-tailed when capping the largest takes this share off their mean square.
+HEAVY_SHARE = 0.2
+REWEIGHTINGS = 3
+# A series that imitates a curve earns nothing for being closer than this, or it would borrow any related variable
+# for one more digit.
+SERIES_RESOLUTION = 1e-3
+SERIES_TERMS = 3
+ROUNDING = 1e-9
+# Nats for each place further down the list of allowed variables: only enough to settle exact ties.
+PREFERENCE = 0.002
+
+
+def input_cost(n_variables: int) -> float:
+    """Return the nats charged for an edge. A graph makes many such claims, so it is twice what a name takes."""
+    return 2 * float(np.log(n_variables)) + 2
+
+
+@dataclass(frozen=True)
+class Observations:
+    """A system's rows, with those of each group adjacent.
+
+    Attributes
+    ----------
+    values
+        ``(d, n)``, one row for each variable.
+    weights, group
+        ``(n,)`` precisions, and group codes without gaps, which are all 0 for a single level.
+    signals
+        ``(d, n)``: the values that equations read. They differ from ``values`` once measurement error is taken out.
+    """
+
+    values: np.ndarray
+    weights: np.ndarray
+    group: np.ndarray
+    signals: np.ndarray
+    operators: tuple[str, ...]
+
+    @cached_property
+    def library(self) -> Library:
+        """The factors of every variable."""
+        return build_library(self.signals, range(len(self.signals)), self.operators)
+
+    def take(self, rows: np.ndarray) -> "Observations":
+        """Keep some rows."""
+        kept = {name: getattr(self, name)[..., rows] for name in ("values", "weights", "group", "signals")}
+        return replace(self, **kept)
+
+    def regression(
+        self, target: int, allowed: tuple[int, ...], weights: np.ndarray | float = 1.0, resolution: float = RESOLUTION
+    ) -> Regression:
+        """Set up the fitting of one variable. Ties go to the variables that come first in ``allowed``."""
+        y = self.values[target]
+        costs = np.full(len(self.values), input_cost(len(self.values)))
+        costs[list(allowed)] += PREFERENCE * np.arange(len(allowed))
+        weights = self.weights * tail_weights(y) * weights
+        return Regression(self.library.restrict(allowed), y, weights, self.group, costs, resolution)
+
+
+@dataclass(frozen=True)
+class Explanation:
+    """One variable's equation.
+
+    Attributes
+    ----------
+    terms, coefficients
+        The terms beside the intercept, and ``(n_groups, 1 + len(terms))`` or one row for all groups.
+    misfit, length
+        Nats to describe the variable given the equation, and to describe the equation.
+    error
+        The residuals' root mean square, as a share of the variable's interquartile range.
+    exact
+        Whether that error is too small to count.
+    """
+
+    terms: tuple[Term, ...]
+    coefficients: np.ndarray
+    misfit: float
+    length: float
+    error: float
+    exact: bool
+
+    @classmethod
+    def of(cls, regression: Regression, solution: Solution) -> "Explanation":
+        """Keep what matters of a solution, with a misfit that compares between different weights."""
+        misfit = float(solution.misfit - np.log(regression.root).sum())
+        costs = regression.column_costs
+        length = float(solution.length - (costs - costs.min())[list(columns_of(solution.terms))].sum())
+        exact = solution.error < regression.resolution
+        return cls(solution.terms, regression.coefficients(solution), misfit, length, solution.error, exact)
+
+    @cached_property
+    def inputs(self) -> tuple[int, ...]:
+        """The variables that it reads."""
+        return columns_of(self.terms)
+
+    @property
+    def tree(self) -> Tree:
+        """The equation, with the intercept as parameter 0."""
+        return sum_tree(((), *self.terms))
+
+    @property
+    def score(self) -> float:
+        """The whole description length."""
+        return self.misfit + self.length
+
+    @property
+    def is_series(self) -> bool:
+        """Whether it spends several terms on one variable, and still falls short of an identity."""
+        readers = Counter(column for term in self.terms for column in dict(term))
+        return max(readers.values(), default=0) >= SERIES_TERMS and self.error > ROUNDING
+
+    @property
+    def is_final(self) -> bool:
+        """Whether no curved law could do better: it is an identity, or it uses each input once, as it stands."""
+        factors = [factor for term in self.terms for factor in term]
+        arithmetic = all(shape in ("plain", "inverse") for _, shape in factors)
+        # A lone inverse is how a sum imitates a saturating or decaying curve.
+        no_lone_inverse = all(any(shape == "plain" for _, shape in term) for term in self.terms)
+        return self.error < ROUNDING or (arithmetic and no_lone_inverse and len(factors) == len(self.inputs))
+
+    def predict(self, data: Observations) -> np.ndarray:
+        """Evaluate the equation on each row."""
+        return evaluate(self.tree, data.signals, self.coefficients, data.group * (len(self.coefficients) > 1))
+
+
+Question = tuple[int, tuple[int, ...]]  # a variable, and those that may explain it
+
+
+def sketch(data: Observations, question: Question) -> Explanation:
+    """Find a good equation quickly."""
+    regression = data.regression(*question)
+    return Explanation.of(regression, Growth(regression, MAX_TERMS).run(exchange=False)[-1])
+
+
+def explain(data: Observations, question: Question) -> Explanation:
+    """Find the equation with the shortest description."""
+    best = _robust_sum(data, question, RESOLUTION)
+    if not best.is_series:
+        return best
+    if best.error < 3 * SERIES_RESOLUTION:
+        best = _robust_sum(data, question, SERIES_RESOLUTION)
+    # Growth is greedy, and the first terms of a series often come from a variable that only resembles the input.
+    while len(best.inputs) > 1:
+        fewer = [tuple(each for each in best.inputs if each != column) for column in best.inputs]
+        rival = min(
+            (_robust_sum(data, (question[0], own), SERIES_RESOLUTION) for own in fewer), key=attrgetter("score")
+        )
+        if rival.score >= best.score:
+            break
+        best = rival
+    return best
+
+
+def _robust_sum(data: Observations, question: Question, resolution: float) -> Explanation:
+    """Grow a sum, and if some errors stand far out, grow it again with less weight on their rows."""
+    regression = data.regression(*question, resolution=resolution)
+    best = Growth(regression, MAX_TERMS).run()[-1]
+    first_root = regression.root
+    squares = best.residual**2
+    if best.error > resolution and squares @ tail_weights(best.residual) < (1 - HEAVY_SHARE) * squares.sum():
+        for _ in range(REWEIGHTINGS):
+            regression = data.regression(
+                *question, tail_weights(best.residual * first_root / regression.root), resolution
+            )
+            best = regression.solve(best.terms, best)
+        best = Growth(regression, MAX_TERMS).run()[-1]
+    return Explanation.of(regression, best)

@@ -1,0 +1,212 @@
+"""The object that ``hierarchy`` returns."""
+
+import os
+import warnings
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from mlsr.control import check_names, suggest
+from mlsr.errors import MlsrError, MlsrWarning
+from mlsr.formula import as_frame
+from mlsr.formula.table import column, listing, numbers
+from mlsr.results import envelope, plain
+from mlsr.results.fit import Fit
+from mlsr.results.render import Summary
+from mlsr.results.saving import fit_from_dict, fit_to_dict
+from mlsr.structures.tree import columns
+from mlsr.systems import drawing, report
+from mlsr.systems.graph import depths, on_cycles
+from mlsr.systems.report import METHODS
+
+NOISES = ("process", "measurement")
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Hierarchy:
+    """A system's equations, as a dependency graph. ``system["y"]`` is the fit of the state ``y``.
+
+    Attributes
+    ----------
+    stimuli
+        The system's inputs.
+    fits
+        The ``Fit`` of each state that has an equation.
+    means
+        The mean of each state that has none.
+    ambiguous
+        The edges, as ``(source, target)``, that another graph does about as well without.
+    method, shared_inputs, noise
+        As passed to ``hierarchy``, with the defaults filled in.
+    nobs, n_dropped
+        Rows used, and rows left out for a missing value.
+    """
+
+    stimuli: tuple[str, ...]
+    fits: dict[str, Fit]
+    means: dict[str, float]
+    ambiguous: frozenset[tuple[str, str]]
+    method: str
+    shared_inputs: bool
+    noise: str
+    nobs: int
+    n_dropped: int
+
+    @property
+    def unexplained(self) -> tuple[str, ...]:
+        """The states that nothing explains. They may still explain others."""
+        return tuple(self.means)
+
+    @cached_property
+    def inputs(self) -> dict[str, tuple[str, ...]]:
+        """The variables that each state's equation reads."""
+        read = {name: fit.model.encoder.inputs(sorted(columns(fit.estimate.tree))) for name, fit in self.fits.items()}
+        return {name: tuple(read.get(name, ())) for name in (*self.means, *self.fits)}
+
+    @cached_property
+    def layers(self) -> dict[str, int]:
+        """Every variable's layer, lowest first: 0 without inputs, and otherwise one above its highest input."""
+        return dict.fromkeys(self.stimuli, 0) | depths(self.inputs)
+
+    @property
+    def states(self) -> tuple[str, ...]:
+        """The variables that are not stimuli, each after its inputs."""
+        return tuple(name for name in self.layers if name in self.inputs)
+
+    @property
+    def edges(self) -> pd.DataFrame:
+        """One row for each input of each equation: ``source``, ``target``, and whether it is ``ambiguous``."""
+        pairs = [(source, target) for target in self.states for source in self.inputs[target]]
+        table = pd.DataFrame(pairs, columns=["source", "target"])
+        return table.assign(ambiguous=np.array([pair in self.ambiguous for pair in pairs], dtype=bool))
+
+    @property
+    def adjacency(self) -> pd.DataFrame:
+        """A square table with 1 where the row's variable is an input of the column's."""
+        names = list(self.layers)
+        ones = [[int(source in self.inputs.get(target, ())) for target in names] for source in names]
+        return pd.DataFrame(ones, pd.Index(names, name="source"), pd.Index(names, name="target"))
+
+    @property
+    def equations(self) -> dict[str, str]:
+        """Each right-hand side as text, with rounded numbers for the parameters that are common to all groups."""
+        return {name: report.with_numbers(self.fits[name]) for name in self.states if name in self.fits}
+
+    def __getitem__(self, state: str) -> Fit:
+        if state in self.fits:
+            return self.fits[state]
+        if state in self.layers:
+            raise MlsrError(f"{state!r} is {'a stimulus' if state in self.stimuli else 'unexplained'}: it has no fit.")
+        raise MlsrError(f"The system has no variable {state!r}. {suggest(state, self.states)}")
+
+    def predict(
+        self, new: Any, *, given: str | Iterable[str] = (), population: bool = False, new_groups: str = "error"
+    ) -> pd.DataFrame:
+        """Predict every state from the stimuli alone, passing each prediction on through the graph.
+
+        Parameters
+        ----------
+        new
+            A table of the stimuli that the equations read, and of the group.
+        given
+            States to take from the table as well. An unexplained state that is not given is held at its mean.
+        population, new_groups
+            As in ``Fit.predict``.
+
+        Returns
+        -------
+        DataFrame
+            One column for each state, on the table's index. NaN where an input is missing or an equation undefined.
+        """
+        frame, given = as_frame(new), check_names("given", given)
+        for name in given:
+            if name not in self.inputs:
+                raise MlsrError(f"given= takes states, and {name!r} is none. {suggest(name, self.states)}")
+        inputs = {name: () if name in given else own for name, own in self.inputs.items()}
+        if circular := on_cycles(inputs):
+            raise MlsrError(
+                f"The graph has cycles through {listing(circular)}, so the stimuli alone do not determine it. Use "
+                "the default method, or name some of these in given=."
+            )
+        read = {source for own in inputs.values() for source in own}
+        if guessed := [name for name in self.means if name in read and name not in given]:
+            message = f"Holding the unexplained {listing(guessed)} at the mean. Pass given= to use the table's values."
+            warnings.warn(message, MlsrWarning, 2)
+        levels = {name for fit in self.fits.values() for level in fit.model.encoder.levels for name in level.columns}
+        known = {name: column(frame, name).array for name in self.stimuli if name in read}
+        known |= {name: column(frame, name).array for name in levels.intersection(frame.columns)}
+        for name in depths(inputs):
+            if name in given:
+                known[name] = numbers(column(frame, name))
+            elif name in self.means:
+                known[name] = np.full(len(frame), self.means[name])
+            else:
+                own = pd.DataFrame({each: known[each] for each in known if each in levels or each in inputs[name]})
+                known[name] = self.fits[name].predict(own, population=population, new_groups=new_groups).to_numpy()
+        return pd.DataFrame({name: known[name] for name in self.states}, index=frame.index)
+
+    def summary(self) -> Summary:
+        """Report the graph and its equations as text, HTML or LaTeX."""
+        return report.summarise(self)
+
+    def plot(self, *, equations: bool = True) -> Any:
+        """Draw the graph in layers, from the stimuli on the left, and return the matplotlib figure."""
+        return drawing.plot(self, equations)
+
+    def to_dot(self) -> str:
+        """Write the graph in Graphviz's DOT language."""
+        return drawing.to_dot(self)
+
+    def to_networkx(self) -> Any:
+        """Return a ``networkx.DiGraph``. Nodes have a ``role``, a ``layer`` and, if explained, an ``equation``."""
+        try:
+            import networkx
+        except ImportError as error:
+            raise MlsrError("to_networkx() needs networkx. Install it, or mlsr with its extra 'graph'.") from error
+        graph = networkx.DiGraph()
+        graph.add_nodes_from((name, {"role": self.role(name), "layer": layer}) for name, layer in self.layers.items())
+        networkx.set_node_attributes(graph, self.equations, "equation")
+        for source, target, ambiguous in self.edges.itertuples(index=False):
+            graph.add_edge(source, target, ambiguous=ambiguous)
+        return graph
+
+    def role(self, name: str) -> str:
+        """Tell whether a variable is a ``stimulus``, a ``state`` with an equation, or ``unexplained``."""
+        return "stimulus" if name in self.stimuli else "unexplained" if name in self.means else "state"
+
+    def save(self, path: str | os.PathLike[str], *, rows: bool = False) -> None:
+        """Write a JSON file for ``mlsr.load``. It holds the fitted rows only with ``rows=True``."""
+        settings = {name: getattr(self, name) for name in ("method", "shared_inputs", "noise", "nobs", "n_dropped")}
+        graph = {"stimuli": self.stimuli, "means": self.means, "ambiguous": sorted(self.ambiguous)}
+        fits = {name: fit_to_dict(fit, rows) for name, fit in self.fits.items()}
+        envelope.write(path, "hierarchy", {**plain.dump(settings | graph), "fits": fits})
+
+    def __repr__(self) -> str:
+        return self.summary().as_text()
+
+    def _repr_html_(self) -> str:
+        return self.summary().as_html()
+
+
+def hierarchy_from_dict(saved: Any) -> Hierarchy:
+    """Rebuild what ``Hierarchy.save`` wrote, raising a ``ValueError`` or the like for anything else."""
+    plain.require(isinstance(saved["fits"], dict) and isinstance(saved["means"], dict), "the states are not by name")
+    found = Hierarchy(
+        stimuli=plain.texts(saved["stimuli"]),
+        fits={name: fit_from_dict(each) for name, each in saved["fits"].items()},
+        means={name: plain.real(mean) for name, mean in saved["means"].items()},
+        ambiguous=frozenset((source, target) for source, target in map(plain.texts, saved["ambiguous"])),
+        method=plain.choice(saved["method"], list(METHODS)),
+        shared_inputs=plain.flag(saved["shared_inputs"]),
+        noise=plain.choice(saved["noise"], NOISES),
+        nobs=plain.count(saved["nobs"]),
+        n_dropped=plain.count(saved["n_dropped"]),
+    )
+    names = [*found.stimuli, *found.fits, *found.means]
+    plain.require(len(names) == len(set(names)) > len(found.stimuli), "the variables need one role each")
+    plain.require(all(set(own) <= set(names) for own in found.inputs.values()), "an equation reads an unknown variable")
+    return found
