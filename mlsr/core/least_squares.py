@@ -114,11 +114,27 @@ def fit_groups(
         for group in range(len(rows.offsets) - 1):
             given = theta[number, group, :p]
             n_kept = 0
-            for trial in range(min(effort.trials * nonlinear + 1, table.shape[1])):
+            n_trials = min(effort.trials * nonlinear + 1, table.shape[1])
+            complete, leader, redrawn = True, 0, 0
+            for k in range(p):
+                complete &= given[k] == given[k]
+            for trial in range(n_trials):
+                # Every other start varies one parameter of the best known, which finds narrow optima far sooner.
+                vary = (
+                    nonlinear > 1 and trial % 2 == 0 and trial > 0 and (complete or (2 * trial > n_trials and n_kept))
+                )
                 for k in range(p):
-                    points[0, k] = given[k] if trial % 3 == 0 else np.nan
-                    if trial == 1 and group > 0:
+                    if vary:
+                        points[0, k] = given[k] if complete else kept[leader, k]
+                    elif trial == 1 and group > 0:
                         points[0, k] = theta[number, group - 1, k]
+                    else:
+                        points[0, k] = given[k] if trial == 0 or (trial % 3 == 0 and not complete) else np.nan
+                if vary:
+                    redrawn = (redrawn + 1) % p
+                    while code[redrawn, 2]:
+                        redrawn = (redrawn + 1) % p
+                    points[0, redrawn] = np.nan
                 if nonlinear:
                     draw_start(machine, rows, group, table, trial, value, handles, points[0])
                 for k in range(p):
@@ -137,6 +153,7 @@ def fit_groups(
                         place = other
                 if place == n_kept or (place >= 0 and loss < kept_losses[place]):
                     n_kept = max(n_kept, place + 1)
+                    leader = place if n_kept == 1 or loss < kept_losses[leader] else leader
                     kept_losses[place] = loss
                     copy(points[1], kept[place])
             best = np.inf

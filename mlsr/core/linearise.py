@@ -115,19 +115,21 @@ def linearise(
         else:
             # With t = 1 / size, or 1 for the binomial, the three families share one form; Poisson is t -> 0.
             t = 1.0 if family == BINOMIAL else (1 / size if family == NEGATIVE_BINOMIAL else 0.0)
+            ceiling = 36.0 if family == BINOMIAL else np.inf  # beyond it a probability is 1, and exp would overflow
             for i in range(count):
-                rate = exp(eta[i])
+                rate = exp(ceiling if eta[i] > ceiling else eta[i])
                 spread = 1 + t * rate
                 information = rate / (spread * spread if family == BINOMIAL else spread)
                 seed[i] = weight[i] * math.sqrt(max(information, 1e-30))
             backward(code, count, values, adjoints)
             for i in range(count):
-                rate = exp(eta[i])
+                rate = exp(ceiling if eta[i] > ceiling else eta[i])
                 spread, prior = 1 + t * rate, weight[i] * weight[i]
                 trials = 1.0 if family == BINOMIAL else y[i] + size
                 score = y[i] - rate / spread if family == BINOMIAL else (y[i] - rate) / spread
                 residual[i] = prior * score / seed[i]
-                loss[i] = 2 * prior * ((rate if family == POISSON else trials * log(spread)) - y[i] * eta[i])
+                cumulant = eta[i] if eta[i] > ceiling else (rate if family == POISSON else trials * log(spread))
+                loss[i] = 2 * prior * (cumulant - y[i] * eta[i])
         for g in range(head, tail):
             low, high = max(offsets[g] - begin, 0), min(offsets[g + 1] - begin, count)
             _cross_products(adjoints, root + 1, low, high, out[g - first])

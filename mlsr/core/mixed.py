@@ -16,6 +16,8 @@ from mlsr.core.marginal import Nesting, Passes, centre, downward, expected_loss,
 
 COLD, WARM, HELD = range(3)
 LARGEST_LOG_SIZE = 14.0
+_SURPRISE = 20.0
+_RETREATS = 4
 
 
 class Model(NamedTuple):
@@ -110,7 +112,9 @@ def _best_variances(
         sums[0, g] = sums[1, g] = 0.0
     for g in range(n_groups):
         sums[0, model.classes[g]] += max(passes.losses[g], 0.0)
-        sums[1, model.classes[g]] += (offsets[g + 1] - offsets[g]) * (1 - outer) - passes.degrees[n_nodes - n_groups + g]
+        sums[1, model.classes[g]] += (offsets[g + 1] - offsets[g]) * (1 - outer) - passes.degrees[
+            n_nodes - n_groups + g
+        ]
     for g in range(n_groups):
         out[g] = max(sums[0, model.classes[g]] / max(sums[1, model.classes[g]], 1e-3), model.least_variance)
 
@@ -143,13 +147,12 @@ def _advance(
     steps: np.ndarray,
     relaxation: np.ndarray,
     crosses: np.ndarray,
-) -> float:
+) -> None:
     """Move each group's ``modes[0]`` along ``steps[0]``, as far as its expansion ``crosses[0]`` holds.
 
-    Return the squared length of the full steps, in standard errors. ``steps[1]`` are the previous ones.
+    ``steps[1]`` are the previous steps.
     """
     n_groups, p = modes.shape[1], modes.shape[2]
-    movement = 0.0
     for g in range(n_groups):
         # Gauss-Newton overshoots where residuals are large; Aitken's rule damps the swing.
         before = bilinear(crosses[0, g], steps[1, g], steps[1, g])
@@ -160,7 +163,6 @@ def _advance(
     linearise(machine, rows, 0, n_groups, modes[1], family, size, crosses[1])
     for g in range(n_groups):
         curvature, t = bilinear(crosses[0, g], steps[0, g], steps[0, g]), relaxation[g]
-        movement += curvature / variances[g]
         slope = expected_loss(crosses[0, g], steps[0, g]) - crosses[0, g, p, p] - curvature
         for attempt in range(9):
             excess = crosses[1, g, p, p] - (crosses[0, g, p, p] + t * slope + t * t * curvature)
@@ -173,7 +175,17 @@ def _advance(
     copy(modes[1], modes[0])
     copy(steps[0], steps[1])
     copy(crosses[1], crosses[0])
-    return movement
+
+
+@helper
+def _stiffen(crosses: np.ndarray, expected: np.ndarray, variances: np.ndarray, stiffness: np.ndarray) -> bool:
+    """Tell whether the last step ran into a pole or an undefined region; if so, mark its groups for shorter ones."""
+    p, failed = crosses.shape[1] - 1, False
+    for g in range(len(crosses)):
+        if not crosses[g, p, p] <= expected[g] + _SURPRISE * variances[g]:
+            stiffness[g] *= 40
+            failed = True
+    return failed
 
 
 @helper
@@ -242,7 +254,9 @@ def _solve_linearised(
                 factors[0, level],
             )
         for g in range(n_groups):
-            variances[0, g] = variances[2, g] if length >= 1 else variances[1, g] * (variances[2, g] / variances[1, g]) ** length
+            variances[0, g] = (
+                variances[2, g] if length >= 1 else variances[1, g] * (variances[2, g] / variances[1, g]) ** length
+            )
 
 
 @kernel
@@ -261,7 +275,8 @@ def fit_mixed(
     shaped, held = model.power or model.family == NEGATIVE_BINOMIAL, schedule.start == HELD
     weights, means = np.empty(n if shaped else 0), np.empty(n if model.power else 0)
     rows = Rows(prior.x, prior.y, weights if shaped else prior.root_weights, prior.offsets)
-    variances, relaxation, probes = np.empty((5, n_groups)), np.empty(n_groups), np.empty(3)
+    variances, relaxation, stiffness = np.empty((5, n_groups)), np.empty(n_groups), np.empty(n_groups)
+    probes = np.empty(3)
     for number in range(len(programs.sizes)):
         low, high = programs.bounds[number], programs.bounds[number + 1]
         p, q = programs.sizes[number], n_varying[number]
@@ -297,21 +312,29 @@ def fit_mixed(
                 for level in range(n_levels):
                     factors[0, level, j, k] = state.factors[number, level, j, k]
         for g in range(n_groups):
-            variances[0, g], relaxation[g] = state.variances[number, g], 1.0
+            variances[0, g], relaxation[g], stiffness[g] = state.variances[number, g], 1.0, 1.0
         if shaped:
             copy(prior.root_weights, weights)
 
         shape, bar = state.shape[number], state.deviance[number]
         deviance, previous, penalty, constant, change = np.inf, np.inf, 0.0, 0.0, 0.0
         converged = closing = False
-        iteration = 0
+        iteration = retreats = 0
         while True:
+            retreating = False
             if iteration == 0 or closing:
                 linearise(machine, rows, 0, n_groups, modes[0], model.family, math.exp(shape), crosses[0])
-            if model.power:
+            if closing and retreats < _RETREATS and _stiffen(crosses[0], passes.losses, variances[0], stiffness):
+                retreating, closing, retreats = True, False, retreats + 1
+                copy(modes[1], modes[0])
+                for g in range(n_groups):
+                    for j in range(p + 1):
+                        for k in range(j, p + 1):
+                            crosses[0, g, j, k] = crosses[1, g, j, k] * (stiffness[g] if k < p else 1.0)
+            elif model.power:
                 copy(machine.fitted, means)
             # A shape is updated by Newton's method on three values; the last one probed is the current one.
-            first_probe = 0 if shaped and iteration > 0 and not (held or closing) else 2
+            first_probe = 0 if shaped and iteration > 0 and not (held or closing or retreating) else 2
             for probe in range(first_probe, 4 if first_probe == 0 else 3):
                 if probe == 3:
                     bend = probes[0] + probes[1] - 2 * probes[2]
@@ -322,7 +345,7 @@ def fit_mixed(
                     change = min(max(shape + change, lowest), highest) - shape
                     shape += change
                     change = abs(change * (probes[0] - probes[1])) * 10
-                if shaped:
+                if shaped and not retreating:
                     tried = shape + (-0.05 if probe == 0 else (0.05 if probe == 1 else 0.0))
                     constant = _reweight(model, tried, prior, means, weights)
                     linearise(machine, rows, 0, n_groups, modes[0], model.family, math.exp(tried), crosses[0])
@@ -341,7 +364,7 @@ def fit_mixed(
                     nesting,
                     rows.offsets,
                     schedule,
-                    0 if probing or held or closing else schedule.steps,
+                    0 if probing or held or closing or retreating else schedule.steps,
                     crosses[0],
                     modes[0],
                     fixed,
@@ -368,10 +391,14 @@ def fit_mixed(
                 movement += bilinear(crosses[0, g], steps[0, g], steps[0, g]) / variances[0, g]
             iteration += 1
             gain = abs(previous - deviance)
-            converged = movement + (0.0 if held and not model.power else gain * (gain if held else 1.0) + change) < schedule.tolerance
-            closing = converged or iteration >= schedule.iterations or deviance - 2 * gain > bar
+            unrest = gain * gain * model.power if held and iteration > 1 else (0.0 if held else gain + change)
+            converged = movement + unrest < schedule.tolerance and not retreating
+            closing = converged or retreating or iteration >= schedule.iterations or deviance - 2 * gain > bar
             previous = deviance
             if closing:
+                if not retreating:
+                    copy(modes[0], modes[1])
+                    copy(crosses[0], crosses[1])
                 for g in range(n_groups):
                     for k in range(p):
                         modes[0, g, k] = state.modes[number, n_nodes - n_groups + g, k]

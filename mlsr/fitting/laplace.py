@@ -120,7 +120,7 @@ def maximise(sample: Sample, solution: Solution, runner: Runner | None = None) -
             return 1e3, np.zeros(len(point))
         nearby = np.array(runner.map(_deviance_at, chart, [(point + step, here.modes) for step in steps]))
         gradient = np.nan_to_num((nearby - here.deviance) / _DIFFERENCE - _DIFFERENCE / 2, posinf=0.0)
-        if here.deviance < best.deviance or best is solution:
+        if here.deviance < best.deviance + 5 * (best is solution):  # the start's own value was approximate
             best, slope = here, np.abs(gradient).max()
         return here.deviance - solution.deviance, gradient
 

@@ -152,6 +152,7 @@ def solve_from_scratch(
     if nonlinear and mixing.varying and np.median(sample.sizes) >= programs.sizes[0] + 3:
         share = max(1.0, sample.n_groups / 6)  # many groups start one another
         each = effort._replace(trials=int(effort.trials / share), descents=max(1, int(effort.descents / share)))
-        routes.append(separate_starts(sample, programs, each, seed, [routes[-1][0]])[0])
+        own = separate_starts(sample, programs, each, seed, [routes[-1][0]])
+        routes.append((separate_starts(sample, programs, each, seed + 1, own) if share == 1 else own)[0])
     solutions = [solve(sample, tree, mixing, theta, CLOSE) for theta in routes[: None if nonlinear else 1]]
     return min(solutions, key=lambda solution: solution.deviance)

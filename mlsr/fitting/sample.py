@@ -80,6 +80,12 @@ class Sample:
         return self.rows._replace(y=np.log(y + 0.5), root_weights=root * np.sqrt((y + 0.5) / (1 + 0.1 * y)))
 
     @cached_property
+    def spreads(self) -> np.ndarray:
+        """Each group's weighted sum of squares about its mean, on the link scale."""
+        _, y, root_weights, _ = self.working
+        return self.sizes * self.group_means((root_weights * (y - self.group_means(y)[self.codes])) ** 2)
+
+    @cached_property
     def variance_classes(self) -> np.ndarray:
         """For a variance by group: a group too small to estimate its own shares that of the nearest in scale."""
         enough = min(ROWS_FOR_OWN_VARIANCE, max(np.median(self.sizes), 3), self.sizes.max())
@@ -142,7 +148,9 @@ def prepare(spec: ModelSpec) -> Sample:
     tiebreak = spec.y + sum(np.sqrt(place + 2) * column for place, column in enumerate([*spec.x, spec.weights]))
     order = np.lexsort((tiebreak, *spec.x[:1], codes))
     offsets = np.concatenate([[0], np.cumsum(np.bincount(codes))])
-    rows = Rows(np.take(spec.x, order, axis=1).astype(float), spec.y[order].astype(float), np.sqrt(spec.weights[order]), offsets)
+    rows = Rows(
+        np.take(spec.x, order, axis=1).astype(float), spec.y[order].astype(float), np.sqrt(spec.weights[order]), offsets
+    )
     nesting = _nest([level.parents for level in spec.levels] or [np.zeros(1, np.int64)])
     sample = Sample(rows, nesting, spec.family, 0.0, 1e-3 * float(np.abs(rows.y).mean()))
 

@@ -8,15 +8,15 @@ import numpy as np
 from mlsr.fitting.partial import independent_columns, linear_tree
 from mlsr.parallel import Runner
 from mlsr.search.budget import Deadline
-from mlsr.search.problem import EXHAUSTIVE_COLUMNS, Entry, Problem
-from mlsr.search.refinement import promote, with_variance
+from mlsr.search.problem import EXHAUSTIVE_COLUMNS, Entry, Problem, precision_of
+from mlsr.search.refinement import promote, with_variances
 from mlsr.search.screening import screen, screening_sample, sweep_exhaustive
 from mlsr.search.terms import grow_terms
 from mlsr.structures.growth import neighbours, uses_only
 from mlsr.structures.normal import Form, Undefined, normal_form
-from mlsr.structures.program import assemble
+from mlsr.structures.length import describe
 from mlsr.structures.spelling import anonymous, as_tree
-from mlsr.structures.tree import Tree, size
+from mlsr.structures.tree import LEAVES, Tree
 
 _WORK = 400_000  # rows screened, summed over structures
 _OVERHEAD_IN_ROWS = 60
@@ -28,11 +28,19 @@ _PROMOTED = 9
 
 
 def _count(tree: Tree) -> int:
-    return assemble(tree).n_parameters
+    return describe(tree, 1).n_parameters
+
+
+def _unsigned(tree: Tree, everywhere: bool) -> Tree:
+    """Make signed powers plain: all of them, or those whose base takes its sign from a parameter alone."""
+    if tree[0] in LEAVES:
+        return tree
+    plain = tree[0] == "spow" and (everywhere or tree[1][0] not in ("add", "sub", "x"))
+    return ("pow" if plain else tree[0], *(_unsigned(child, everywhere) for child in tree[1:]))
 
 
 class Exploration:
-    """The structures fitted so far, all under one variance model, and the means to find more."""
+    """The structures fitted so far, the variance model that suits the best, and the means to find more."""
 
     def __init__(self, problem: Problem, runner: Runner, deadline: Deadline) -> None:
         self.problem, self.runner, self.deadline = problem, runner, deadline
@@ -42,20 +50,24 @@ class Exploration:
         self.n_structures = 0
         self._seen: set[Form] = set()
         self._expanded: set[Tree] = set()
-        self._work = 0.0
+        self._work = self._precision = 0.0
 
     def _form(self, tree: Tree) -> Form:
         return normal_form(anonymous(tree, self.problem.positive))
 
     def _charge(self, tree: Tree) -> float:
-        return self.problem.length(tree) + _count(tree) * (self.problem.parameter_cost + _VARYING_COST)
+        return self.problem.length(tree, self._precision) + _count(tree) * (self.problem.parameter_cost + _VARYING_COST)
 
     def _is_new(self, form: Form, tree: Tree, most: float = np.inf) -> bool:
         """Tell whether a structure is untried, within the user's limits and charged at most ``most``; note it if so."""
         problem, settings = self.problem, self.problem.settings
         if form in self._seen or not 0 < _count(tree) + len(problem.linear) or _count(tree) > settings.max_parameters:
             return False
-        if self._charge(tree) > most or size(tree) > settings.max_size or not uses_only(form, problem.operators):
+        if (
+            self._charge(tree) > most
+            or describe(tree, 1).size > settings.max_size
+            or not uses_only(form, problem.operators)
+        ):
             return False
         self._seen.add(form)
         return problem.has_required(tree)
@@ -64,25 +76,31 @@ class Exploration:
         """Give structures a full fit, and rank them among the rest."""
         tasks = [(tree, self.variance, start) for tree, start in zip_longest(trees, starts or [])]
         entries = self.runner.map(promote, self.problem, tasks)
-        sound = [entry for entry in entries if entry.score < np.inf and self.problem.has_required(entry.tree)]
-        self.entries = sorted(self.entries + sound, key=lambda entry: entry.score)
+        self._rank(self.entries + entries)
         return entries
+
+    def _rank(self, entries: list[Entry]) -> None:
+        sound = [entry for entry in entries if entry.score < np.inf and self.problem.has_required(entry.tree)]
+        self.entries = sorted(sound, key=lambda entry: entry.score)
+        if self.entries:
+            self._precision = precision_of(self.problem, self.entries[0].solution)
 
     def reconsider_variance(self) -> None:
         """Switch to the variance model that suits the best structure."""
-        if len(self.problem.variances) > 1 and self.entries:
-            tasks = [(self.entries[0], variance) for variance in self.problem.variances]
-            best = min(self.runner.map(with_variance, self.problem, tasks), key=lambda entry: entry.score)
-            if best.score < self.entries[0].score - _GAIN:
-                self.variance = best.solution.mixing.variance
-                kept = [(entry, self.variance) for entry in self._varied(self.entries, 2 * _PROMOTED)]
-                refitted = self.runner.map(with_variance, self.problem, kept)
-                self.entries = sorted((e for e in refitted if e.score < np.inf), key=lambda entry: entry.score)
+        problem = self.problem
+        if len(problem.variances) > 1 and self.entries:
+            best = with_variances(problem, (self.entries[0].solution, self.entries[0].tree, problem.variances))
+            if (variance := best.solution.mixing.variance) != self.variance and best.score < np.inf:
+                self.variance, kept = variance, self._varied(self.entries, _PROMOTED)
+                refitted = self.runner.map(with_variances, problem, [(e.solution, e.tree, (variance,)) for e in kept])
+                self._rank([entry for entry in self.entries if entry not in kept] + refitted)
 
     def fit_linear_models(self) -> None:
         """Fit the linear mixed model, and drop its predictors one by one down to the constant."""
         problem = self.problem
-        kept = [c for c in independent_columns(problem.sample, problem.linear + problem.columns) if c in problem.columns]
+        kept = [
+            c for c in independent_columns(problem.sample, problem.linear + problem.columns) if c in problem.columns
+        ]
         trials = [sorted(kept)]
         while trials:
             trees = [linear_tree(trial) for trial in trials]
@@ -110,11 +128,15 @@ class Exploration:
                 sums = grow_terms(x, y, root_weights**2, codes, problem.columns, operators=problem.operators)
                 found += [each.tree for each in sums]
         trees = [tree for tree in curves if self._is_new(self._form(tree), tree)]
-        for tree in found:
+        for tree in (each for tree in found for each in (_unsigned(tree, True), _unsigned(tree, False))):
             with suppress(Undefined):
                 if self._is_new(form := self._form(tree), as_tree(form)):
                     trees.append(as_tree(form))
-        self._screen(trees, _PROMOTED + 5, everything=True)
+        # Least squares in each group has no trouble with poles or with groups that differ wildly; the screen may.
+        leaders = self._varied([tree for tree in trees if tree not in problem.known][:12], 4)
+        self.fit(leaders)
+        self.reconsider_variance()
+        self._screen([tree for tree in trees if tree not in leaders], _PROMOTED + 3, everything=True)
 
     def _varied(self, ranked: list, count: int) -> list:
         """Take the best few, then the best with each count of parameters, then the next best of each, and so on."""
@@ -138,7 +160,9 @@ class Exploration:
         deviances, starts = screen(problem, sample, variance, trees, self.runner)
         # A sample holds only a share of the evidence, and so pays only part of the charge.
         scores = deviances + np.sqrt(sample.n / problem.sample.n) * np.array([self._charge(tree) for tree in trees])
-        start_of = {trees[place]: starts[place] for place in np.argsort(scores, kind="stable") if scores[place] < np.inf}
+        start_of = {
+            trees[place]: starts[place] for place in np.argsort(scores, kind="stable") if scores[place] < np.inf
+        }
         ranked = list(start_of)
         for _ in range(3):  # poles and demands on the shape show only in a full fit
             chosen = self._varied(ranked, n_promoted)

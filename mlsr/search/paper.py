@@ -148,12 +148,16 @@ def search_paper(spec: ModelSpec, settings: Settings, runner: Runner) -> Ranking
             curves = np.vstack([theta, theta.mean(axis=0)])
             if (behaviour := examine(tree, curves, probe, demands)).allowed:
                 estimate = separate_estimate(sample, tree, theta, losses, bool(spec.levels))
-                finalists.append(Candidate(estimate, score, size(tree), pole_notes(behaviour, spec, tree, curves, probe)))
+                finalists.append(
+                    Candidate(estimate, score, size(tree), pole_notes(behaviour, spec, tree, curves, probe))
+                )
     if not finalists:
         raise MlsrError("No structure has the shape that was asked for. Relax it, or raise head=.")
 
     notes = deadline.notes
     if left_out := int((~criterion.counted).sum()):
-        notes += (f"{left_out} of the groups have at most {most} rows, would be fitted perfectly, and are left out of the score.",)
+        notes += (
+            f"{left_out} of the groups have at most {most} rows, would be fitted perfectly, and are left out of the score.",
+        )
     ranked = tuple(_simplest_first(finalists)[:_FINALISTS])
     return Ranking(ranked, f"{settings.aggregate} mean MSE" if spec.levels else "MSE", len(numbers), notes)

@@ -20,11 +20,15 @@ from mlsr.formula.spec import ModelSpec
 from mlsr.search.guards import Behaviour, Demands, Probe, examine
 from mlsr.search.terms import relevant_columns
 from mlsr.structures.program import evaluate
-from mlsr.structures.spelling import description_length
+from mlsr.structures.length import describe
 from mlsr.structures.tree import Tree, columns, n_parameters, substitute
 
 EXHAUSTIVE_COLUMNS = 3
 GROWTH_COLUMNS = 6
+_READABLE_LENGTH = 31.0
+_SHARE_PER_SYMBOL = 0.02
+_COINCIDENCE_COST = 5.0
+_PRECISE = 9.0
 _CURVES_PROBED = 24
 _ROWS_FOR_RELEVANCE = 20_000
 
@@ -76,12 +80,26 @@ class Problem:
         return not self.demands.required or self.demands.required <= columns(self.in_predictors(tree))
 
     def all_varying(self, tree: Tree, variance: str) -> Mixing:
-        return Mixing(tuple(range(n_parameters(tree) if self.grouped else 0)), True, variance)
+        q = n_parameters(tree) if self.grouped else 0
+        return Mixing(tuple(range(q)), self.can_correlate(q), variance)
 
-    def length(self, tree: Tree) -> float:
-        """A textbook curve, or one that the user offers, has a name, which is shorter than its symbols."""
-        spelled = description_length(tree, self.n_predictors)
-        return min(spelled, 5 + n_parameters(tree) + math.log(self.n_predictors)) if tree in self.known else spelled
+    def can_correlate(self, q: int) -> bool:
+        """With too few groups the likelihood has narrow spikes at singular covariances, which flatter by chance."""
+        return self.sample.n_groups > 2 * q
+
+    def length(self, tree: Tree, precision: float = 0.0) -> float:
+        """Charge for a structure's symbols; ``precision`` is the log of its fit's squared signal-to-noise ratio.
+
+        A textbook curve, or one that the user offers, has a name, which is shorter than its symbols. Beyond a
+        readable length, each symbol must also remove a share of the residual variance, however many rows there are.
+        A small structure may lean on the units of measurement if the data are precise enough to vouch for that.
+        """
+        own = describe(tree, self.n_predictors)
+        if tree in self.known:
+            return min(own.length, 4 + 1.5 * own.n_parameters + math.log(self.n_predictors))
+        doubt = min(max((_PRECISE - precision) / 2, 0.0), 1.0) if own.size <= 7 or own.linear else 1.0
+        excess = 0.0 if own.linear else max(own.length - _READABLE_LENGTH, 0.0)
+        return own.length + _COINCIDENCE_COST * doubt * own.coincidences + _SHARE_PER_SYMBOL * self.sample.n * excess
 
     @cached_property
     def parameter_cost(self) -> float:
@@ -98,7 +116,6 @@ class Entry:
     """A structure, without linear terms and offset, fitted and scored on a problem's sample."""
 
     tree: Tree
-    length: float
     solution: Solution
     score: float
     behaviour: Behaviour | None
@@ -113,7 +130,7 @@ def curves_of(solution: Solution, most: int | None = None) -> np.ndarray:
     return np.vstack([solution.fixed, modes]) if solution.mixing.varying else solution.fixed[None]
 
 
-def estimation_cost(problem: Problem, solution: Solution, settled: bool) -> float:
+def _estimation_cost(problem: Problem, solution: Solution, settled: bool) -> float:
     """Charge for what was estimated. Until it is ``settled`` which parameters vary, a covariance pays for its rank."""
     sample, mixing, q = problem.sample, solution.mixing, len(solution.mixing.varying)
     if settled:
@@ -121,10 +138,24 @@ def estimation_cost(problem: Problem, solution: Solution, settled: bool) -> floa
         covariances = len(sample.nesting.counts) * ((problem.group_cost + 1) * q + 2 * correlations)
     else:
         ranks = (reliabilities(sample, solution) > 0.02).sum(axis=1)
-        covariances = float(2 * (ranks * q - ranks * (ranks - 1) / 2).sum())
+        covariances = float(2 * (ranks * q - ranks * (ranks - 1) / 2 if mixing.correlated else ranks).sum())
     extra = max(count_variances(sample, mixing) - 1, 0)
     each = math.log(sample.n / sample.n_groups) + 2 if mixing.variance == "group" else problem.parameter_cost + 2
     return len(solution.fixed) * problem.parameter_cost + covariances + extra * each
+
+
+def precision_of(problem: Problem, solution: Solution) -> float:
+    """Return the log of the response's squared spread within groups, in units of the residual variance."""
+    return math.log(float((problem.sample.spreads / solution.variances).sum()) + 1)
+
+
+def least_score(problem: Problem, tree: Tree, solution: Solution, settled: bool) -> float:
+    """Return the score of a solution whose curves behave well."""
+    # Any parameter beyond the structure's and the linear terms' belongs to a group-level predictor.
+    explaining = len(solution.fixed) - describe(tree, problem.n_predictors).n_parameters - len(problem.linear)
+    length = problem.length(tree, precision_of(problem, solution))
+    length += explaining * (2 + problem.group_cost - problem.parameter_cost)
+    return solution.deviance + length + _estimation_cost(problem, solution, settled)
 
 
 def _behaviour_cost(behaviour: Behaviour, n: int) -> float:
@@ -145,15 +176,14 @@ def is_sound(problem: Problem, solution: Solution) -> bool:
     return is_identifiable(solution.crosses[:, :p, :p].sum(axis=0))
 
 
-def judge(problem: Problem, tree: Tree, length: float, solution: Solution, settled: bool, final: bool = False) -> Entry:
+def judge(problem: Problem, tree: Tree, solution: Solution, settled: bool, final: bool = False) -> Entry:
     """Score a solution. Only a ``final`` verdict probes every group's curve."""
     if not is_sound(problem, solution):
-        return Entry(tree, length, solution, np.inf, None)
+        return Entry(tree, solution, np.inf, None)
     curves = curves_of(solution, None if final else _CURVES_PROBED)
     behaviour = examine(problem.in_predictors(solution.tree), curves, problem.probe, problem.demands)
-    score = solution.deviance + length + estimation_cost(problem, solution, settled)
-    score += _behaviour_cost(behaviour, problem.sample.n)
-    return Entry(tree, length, solution, score if behaviour.allowed else np.inf, behaviour)
+    score = least_score(problem, tree, solution, settled) + _behaviour_cost(behaviour, problem.sample.n)
+    return Entry(tree, solution, score if behaviour.allowed else np.inf, behaviour)
 
 
 def _round_origin(values: np.ndarray) -> float | None:

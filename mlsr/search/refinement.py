@@ -8,48 +8,48 @@ import numpy as np
 
 from mlsr.fitting.mixed import CLOSE, Mixing, Solution, remix, solve, solve_from_scratch
 from mlsr.fitting.separate import CAREFUL
-from mlsr.search.problem import Entry, Problem, estimation_cost, is_sound, judge
+from mlsr.search.problem import Entry, Problem, is_sound, judge, least_score
 from mlsr.structures.tree import Tree, n_parameters, substitute
-
-_NAMING_A_PREDICTOR = 2.0
 
 
 def promote(problem: Problem, task: tuple[Tree, str, np.ndarray | None]) -> Entry:
-    """Fit a structure with every parameter varying, under a variance model, from optional starting values."""
+    """Fit a structure with every parameter varying, from optional starts, under the default variance model and another."""
     tree, variance, start = task
     hard = problem.sample.n_groups <= 6 and n_parameters(tree) <= 2
     effort = CAREFUL._replace(trials=40, descents=4) if hard else CAREFUL
-    mixing, whole = problem.all_varying(tree, variance), problem.complete(tree)
+    first = variance if variance == "group" else problem.variances[0]
+    mixing, whole = problem.all_varying(tree, first), problem.complete(tree)
     solution = solve_from_scratch(problem.sample, whole, mixing, effort, problem.settings.seed, start)
-    return judge(problem, tree, problem.length(tree), solution, settled=False)
+    return with_variances(problem, (solution, tree, (problem.variances[0], variance)))
 
 
-def with_variance(problem: Problem, task: tuple[Entry, str]) -> Entry:
-    """Refit an entry under another variance model."""
-    entry, variance = task
-    if entry.solution.mixing.variance == variance:
-        return entry
-    return judge(problem, entry.tree, entry.length, remix(problem.sample, entry.solution, variance=variance), False)
+def with_variances(problem: Problem, task: tuple[Solution, Tree, tuple[str, ...]]) -> Entry:
+    """Score a solution under the best of its own variance model and some others."""
+    solution, tree, variances = task
+    others = [variance for variance in dict.fromkeys(variances) if variance != solution.mixing.variance]
+    rivals = [remix(problem.sample, solution, variance=variance) for variance in others if solution.deviance < np.inf]
+    sound = [each for each in (solution, *rivals) if is_sound(problem, each)]
+    best = min(sound, key=lambda each: least_score(problem, tree, each, False), default=solution)
+    return judge(problem, tree, best, settled=False)
 
 
-def _best(problem: Problem, current: Entry, rivals: list[Solution], tree: Tree = (), extra: float = 0.0) -> Entry:
+def _best(problem: Problem, current: Entry, rivals: list[Solution]) -> Entry:
     """Return the best of an entry and its rivals, probing only those whose likelihood gives them a chance."""
-    length = current.length + extra
     for bound, place in sorted(
-        (rival.deviance + length + estimation_cost(problem, rival, True), place)
+        (least_score(problem, current.tree, rival, True), place)
         for place, rival in enumerate(rivals)
         if is_sound(problem, rival)
     ):
         if bound < current.score:
-            entry = judge(problem, tree or current.tree, length, rivals[place], settled=True)
+            entry = judge(problem, current.tree, rivals[place], settled=True)
             current = entry if entry.score < current.score else current
     return current
 
 
-def _simpler_mixings(mixing: Mixing) -> Iterator[Mixing]:
+def _simpler_mixings(problem: Problem, mixing: Mixing) -> Iterator[Mixing]:
     for k in mixing.varying:
         yield replace(mixing, varying=tuple(other for other in mixing.varying if other != k))
-    if len(mixing.varying) > 1:
+    if len(mixing.varying) > 1 and problem.can_correlate(len(mixing.varying)):
         yield replace(mixing, correlated=not mixing.correlated)
 
 
@@ -57,7 +57,7 @@ def _choose_mixing(problem: Problem, entry: Entry) -> Entry:
     """Make parameters common one by one, or drop the correlations, while that pays."""
     tried = {entry.solution.mixing}
     while True:
-        mixings = [mixing for mixing in _simpler_mixings(entry.solution.mixing) if mixing not in tried]
+        mixings = [mixing for mixing in _simpler_mixings(problem, entry.solution.mixing) if mixing not in tried]
         tried.update(mixings)
         rivals = [solve(problem.sample, entry.solution.tree, mixing, entry.solution, CLOSE) for mixing in mixings]
         better = _best(problem, entry, rivals)
@@ -82,12 +82,13 @@ def _explain_parameters(problem: Problem, entry: Entry) -> Entry:
         start = replace(solution, fixed=np.append(solution.fixed, 0), modes=np.pad(solution.modes, ((0, 0), (0, 1))))
         for k, terms in included.items():
             plain = [term for term in terms if term[0] == "x"]
-            offered = [("x", column) for column in problem.group_level] + [("mul", *two) for two in combinations(plain, 2)]
+            offered = [("x", column) for column in problem.group_level] + [
+                ("mul", *two) for two in combinations(plain, 2)
+            ]
             for term in (term for term in offered if term not in terms):
                 tree = substitute(solution.tree, {("p", k): ("add", ("p", k), ("mul", ("p", p), term))})
                 rival = solve(problem.sample, tree, solution.mixing, start, CLOSE)
-                extra = _NAMING_A_PREDICTOR + problem.group_cost - problem.parameter_cost
-                if (contender := _best(problem, entry, [rival], extra=extra)).score < best.score:
+                if (contender := _best(problem, entry, [rival])).score < best.score:
                     best, chosen = contender, (terms, term)
         if chosen is None:
             return entry
@@ -101,16 +102,18 @@ def carry_over(problem: Problem, entry: Entry, final: bool = True) -> Entry:
     refitted = solve(sample, solution.tree, solution.mixing, solution.fixed[None], CLOSE)
     # Groups that differ widely may not be reached from the population curve.
     if not refitted.converged or sample.n_groups <= 6:
-        rival = solve_from_scratch(sample, solution.tree, solution.mixing, CAREFUL, problem.settings.seed, solution.fixed)
+        rival = solve_from_scratch(
+            sample, solution.tree, solution.mixing, CAREFUL, problem.settings.seed, solution.fixed
+        )
         refitted = min(refitted, rival, key=lambda each: each.deviance)
-    return judge(problem, entry.tree, entry.length, refitted, settled=True, final=final)
+    return judge(problem, entry.tree, refitted, settled=True, final=final)
 
 
 def refine(problem: Problem, entry: Entry) -> Entry:
     """Settle an entry's variance model, random effects and group-level predictors."""
-    entry = judge(problem, entry.tree, entry.length, entry.solution, settled=True)
+    entry = judge(problem, entry.tree, entry.solution, settled=True)
     entry = _choose_mixing(problem, _choose_variance(problem, entry))
     if problem.group_level and entry.score < np.inf and (explained := _explain_parameters(problem, entry)) is not entry:
         entry = _choose_mixing(problem, explained)
     entry = _choose_variance(problem, entry)
-    return judge(problem, entry.tree, entry.length, entry.solution, settled=True, final=True)
+    return judge(problem, entry.tree, entry.solution, settled=True, final=True)

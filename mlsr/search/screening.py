@@ -59,9 +59,8 @@ def screening_sample(problem: Problem, best: Entry) -> tuple[Sample, str]:
     sample, solution = problem.sample, best.solution
     fitted = evaluate(solution.tree, sample.rows.x, solution.group_modes, sample.codes)
     y, root = sample.working.y, sample.working.root_weights
-    residual = sample.group_means((root * (y - fitted)) ** 2)
-    spread = sample.group_means((root * (y - sample.group_means(y)[sample.codes])) ** 2)
-    unexplained = np.quantile(residual / (spread + sample.least_variance), 0.3) if np.isfinite(fitted).all() else 1.0
+    shares = sample.sizes * sample.group_means((root * (y - fitted)) ** 2) / (sample.spreads + sample.least_variance)
+    unexplained = np.quantile(shares, 0.3) if np.isfinite(shares).all() else 1.0
     n_rows = int(np.clip(3000 * unexplained, 80, 480))
     variance = solution.mixing.variance
     if variance == "power":  # the best fit's weights stand in for each candidate's own
@@ -86,7 +85,7 @@ def _screen_some(screen: _Screen, trees: Sequence[Tree]) -> tuple[np.ndarray, li
     starts = (separate_starts if apart else pooled_starts)(sample, programs, QUICK if apart else _STARTS, screen.seed)
     n_varying = programs.sizes * 0 if screen.n_common is None else programs.sizes - screen.n_common
     state = new_state(sample, starts, n_varying.max())
-    run(sample, programs, n_varying, Mixing((), True, screen.variance), ROUGH, state)
+    run(sample, programs, n_varying, Mixing((), False, screen.variance), ROUGH, state)
     return state.deviance, [fixed[:p] for fixed, p in zip(state.fixed, programs.sizes, strict=True)]
 
 

@@ -1,6 +1,5 @@
-"""Between normal forms and trees, and the length of a tree's description."""
+"""Between normal forms and trees."""
 
-import math
 from collections import Counter
 from collections.abc import Container
 from functools import lru_cache, reduce
@@ -8,11 +7,6 @@ from itertools import count
 
 from mlsr.structures.normal import ANY, FREE, Form, scaled
 from mlsr.structures.tree import Tree, map_leaves, nodes, renumber
-
-# In units of deviance. A parameter pays for its precision elsewhere.
-_COSTS = {"x": 2.0, "p": 1.0, "c": 1.5, "neg": 0.5, "add": 1.5, "sub": 1.5, "mul": 1.0, "div": 1.5}
-_FUNCTION_COST = 2.5
-_LINEAR_TERM_COST = 1.0
 
 
 def _write_factor(atom: Form, power: int) -> Tree:
@@ -77,23 +71,3 @@ def anonymous(tree: Tree, positive: Container[int] = ()) -> Tree:
     return map_leaves(
         tree, lambda leaf: FREE if uses[leaf] == 1 else ((*leaf, leaf[1] in positive) if leaf[0] == "x" else leaf)
     )
-
-
-def linear_terms(tree: Tree) -> int | None:
-    """Count the terms of a tree like ``a + b * x - z``; return None for any other."""
-    if tree[0] in ("add", "sub"):
-        left, right = linear_terms(tree[1]), linear_terms(tree[2])
-        return None if left is None or right is None else left + right
-    return 1 if tree[0] in ("p", "x") or (tree[0] == "mul" and (tree[1][0], tree[2][0]) == ("p", "x")) else None
-
-
-@lru_cache(maxsize=100_000)
-def description_length(tree: Tree, n_columns: int) -> float:
-    """Return the deviance that a structure must gain to pay for its symbols.
-
-    A linear model pays only for naming its terms, which is what lets it win near-ties.
-    """
-    naming = math.log(max(n_columns, 1))
-    if (terms := linear_terms(tree)) is not None:
-        return sum(naming if node[0] == "x" else _LINEAR_TERM_COST * (node[0] == "p") for node in nodes(tree)) + terms
-    return sum(_COSTS.get(node[0], _FUNCTION_COST) + naming * (node[0] == "x") for node in nodes(tree))

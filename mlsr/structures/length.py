@@ -1,0 +1,104 @@
+"""How long a structure is to describe, in units of deviance, and how much it leans on the units of measurement."""
+
+import math
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from mlsr.structures.tree import LEAVES, Tree
+
+_COSTS = {"x": 2.0, "p": 4.0, "neg": 0.5, "add": 1.5, "sub": 1.5, "mul": 1.0, "div": 1.5, "spow": 4.0}
+_FUNCTION_COST = 2.5
+_NESTING_COST = 3.0
+_FUNCTIONS = ("exp", "log", "sqrt", "sin", "cos", "pow", "spow")
+_TERM_COST = 1.0
+
+Dimension = frozenset[tuple[Any, float]] | None  # powers of the columns' units; None where a parameter can absorb any
+
+
+class Description(NamedTuple):
+    """A structure's length, whether it is a linear model, its nodes and parameters, and its ``coincidences``.
+
+    A coincidence is a place where the structure holds only in the present units: a sum of unlike quantities, a
+    function of a quantity that has a unit, or a result that no parameter scales.
+    """
+
+    length: float
+    linear: bool
+    size: int
+    n_parameters: int
+    coincidences: int
+
+
+def _linear_terms(tree: Tree) -> int | None:
+    if tree[0] in ("add", "sub"):
+        left, right = _linear_terms(tree[1]), _linear_terms(tree[2])
+        return None if left is None or right is None else left + right
+    return 1 if tree[0] in ("p", "x") or (tree[0] == "mul" and (tree[1][0], tree[2][0]) == ("p", "x")) else None
+
+
+def _power_product(left: Dimension, right: Dimension, power: float) -> Dimension:
+    if left is None or right is None:
+        return None
+    powers = dict(left)
+    for unit, own in right:
+        powers[unit] = powers.get(unit, 0) + own * power
+    return frozenset(entry for entry in powers.items() if entry[1])
+
+
+class _Part(NamedTuple):
+    cost: float
+    size: int
+    n_leaves: int
+    parameters: frozenset[int]
+    dimension: Dimension
+    coincidences: int
+    has_function: bool
+
+
+@lru_cache(maxsize=200_000)
+def _walk(tree: Tree) -> _Part:
+    op, none = tree[0], frozenset[Any]()
+    if op in LEAVES:
+        cost = _COSTS.get(op) or (1.5 if tree[1] in (1, 2) else 3.0)
+        dimension = None if op == "p" else (frozenset({(tree[1], 1.0)}) if op == "x" else none)
+        return _Part(cost, 1, op == "x", frozenset({tree[1]}) if op == "p" else none, dimension, 0, False)
+    parts = [_walk(child) for child in tree[1:]]
+    left, right = parts[0].dimension, parts[-1].dimension
+    fixed_power = op == "pow" and tree[2][0] == "c"
+    function, nested = op in _FUNCTIONS and not fixed_power, any(part.has_function for part in parts)
+    cost = 1.0 if fixed_power else _COSTS.get(op, _FUNCTION_COST) + _NESTING_COST * (function and nested)
+    clash = False
+    if op in ("add", "sub"):
+        dimension, clash = right if left is None else left, None not in (left, right) and left != right
+        cost += 1.5 * (tree[1] == ("c", 2.0))
+    elif op in ("mul", "div"):
+        dimension = _power_product(left, right, 1 if op == "mul" else -1)
+        cost += 1.5 * (tree[1] == ("c", 2.0))
+    elif op in ("neg", "sqrt") or fixed_power:
+        dimension = _power_product(none, left, tree[2][1] if fixed_power else (0.5 if op == "sqrt" else 1))
+    elif op in ("pow", "spow"):
+        dimension, clash = frozenset({(tree, 1.0)}) if left else none, bool(right) and tree[1][0] != "p"
+    else:
+        dimension, clash = none, bool(left) and op != "log"
+    return _Part(
+        cost + sum(part.cost for part in parts),
+        1 + sum(part.size for part in parts),
+        sum(part.n_leaves for part in parts),
+        parts[0].parameters | parts[-1].parameters,
+        dimension,
+        clash + sum(part.coincidences for part in parts),
+        function or nested,
+    )
+
+
+@lru_cache(maxsize=100_000)
+def describe(tree: Tree, n_columns: int) -> Description:
+    """Measure a structure in some of ``n_columns`` predictors.
+
+    A linear model pays only for naming its terms, which is what lets it win near-ties.
+    """
+    whole, terms = _walk(tree), _linear_terms(tree)
+    symbols = whole.cost if terms is None else _TERM_COST * (terms + len(whole.parameters))
+    length = symbols + whole.n_leaves * math.log(n_columns)
+    coincidences = whole.coincidences + (whole.dimension is not None)
+    return Description(length, terms is not None, whole.size, len(whole.parameters), coincidences)
