@@ -99,8 +99,14 @@ def count_freedom(model: Model, spec: ModelSpec) -> Freedom:
         df.append(np.inf)
         inflation.append(1.0)
     parts = np.diff([np.zeros((p, p)), *covered, estimate.fixed_cov], axis=0) * np.reshape(inflation, (-1, 1, 1))
-    own_variances = spec.family == "gaussian" and estimate.variance == "group"
-    group_df = np.maximum(left, 1) if own_variances else np.full(len(sizes), df[-1])
+    group_df = np.full(len(sizes), df[-1])
+    if spec.family == "gaussian" and estimate.variance == "group":
+        # Groups too small for a variance of their own share one.
+        classes = np.unique(estimate.sigma, return_inverse=True)[1]
+        class_df, shares = np.maximum(np.bincount(classes, left), 1), np.bincount(classes, sizes) / sizes.sum()
+        group_df = class_df[classes]
+        # Meier's term for a mean whose weights are estimated.
+        parts[-1] *= 1 + 4 * np.sum(shares * (1 - shares) / class_df)
     return Freedom(np.array(df), np.array(inflation), parts, group_df)
 
 
