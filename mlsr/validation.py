@@ -13,7 +13,7 @@ from mlsr import api, fitting, search
 from mlsr.control import check_choice, check_count, check_flag
 from mlsr.diagnostics.auto import for_spec, weights_of_rows
 from mlsr.errors import DataError, FormulaError, MlsrError, MlsrWarning
-from mlsr.formula import ModelSpec, as_frame, auto_candidates, build_spec, with_level
+from mlsr.formula import Level, ModelSpec, as_frame, auto_candidates, build_spec, with_level
 from mlsr.formula.table import column, n_rows
 from mlsr.parallel import Runner
 from mlsr.results import families, predict
@@ -165,12 +165,15 @@ def cross_validate(
     check_choice("by", by, ("rows", "groups"))
     check_choice("model", model, ("msr", "nlme"))
     check_flag("per_fold", per_fold)
+    if model == "nlme":
+        for name in options:
+            check_choice("An option of nlme()", name, ("varying", "start", "variance", "correlated"))
     rng = np.random.default_rng(check_count("seed", seed, least=0))
     frame = as_frame(data)
     if isinstance(folds, str):
         folds, frame = column(frame, folds), frame.drop(columns=folds)
     is_auto = auto_candidates(formula, frame, weights) is not None
-    shared = {"missing": missing, "family": family, "context": context}
+    shared: dict[str, Any] = {"missing": missing, "family": family, "context": context}
     known = with_level(formula, None, frame) if is_auto else formula
     spec = build_spec(known, frame, kind=model, weights=weights, **shared)
     if isinstance(folds, Iterable):
@@ -209,7 +212,8 @@ def _deal(spec: ModelSpec, n_folds: int, by: str, level: str | None, rng: np.ran
     else:
         if not spec.levels:
             raise FormulaError("by='groups' needs the groups to be named: end the formula with '| group'.")
-        by_name = {None: spec.levels[-1], **{own.name: own for own in spec.levels}}
+        by_name: dict[str | None, Level] = {own.name: own for own in spec.levels}
+        by_name[None] = spec.levels[-1]
         check_choice("level", level, list(by_name))
         units, parents = by_name[level].codes, by_name[level].parents
         order = rng.permutation(len(parents))

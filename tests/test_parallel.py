@@ -1,6 +1,7 @@
 """The ordered map gives the same list however it runs."""
 
 import io
+import itertools
 import multiprocessing
 import operator
 import os
@@ -13,6 +14,7 @@ from pathlib import Path
 import pytest
 from distributed import Client, LocalCluster
 
+import mlsr
 from mlsr import parallel
 from mlsr.errors import MlsrError, MlsrWarning
 from mlsr.parallel import Runner
@@ -135,6 +137,24 @@ def test_dask_is_sent_the_data_again_when_every_copy_is_lost(client):
         assert runner.map(operator.getitem, shared, [0, 1]) == shared
         client.restart()
         assert runner.map(operator.getitem, shared, [0, 1]) == shared
+
+
+def test_a_search_and_its_cross_validation_on_dask_equal_those_in_one_thread(client, monkeypatch):
+    problem = "circumference ~ sr(age) | Tree", mlsr.datasets.load("Orange")
+    expected = mlsr.cross_validate(*problem, folds=2, effort=0.05, n_jobs=1)
+    assert mlsr.cross_validate(*problem, folds=2, effort=0.05, executor=client).equals(expected)
+
+    calls, plain_map = itertools.count(1), Runner.map
+
+    def map_and_lose_a_worker(runner, *arguments):
+        if next(calls) == 3:
+            client.run(os._exit, 1, workers=[min(client.nthreads())], on_error="ignore")
+        return plain_map(runner, *arguments)
+
+    expected = mlsr.msr(*problem, effort=0.05, n_jobs=1).candidates
+    monkeypatch.setattr(Runner, "map", map_and_lose_a_worker)
+    assert mlsr.msr(*problem, effort=0.05, executor=client).candidates.equals(expected)
+    assert next(calls) > 4
 
 
 class DiesInAWorker:

@@ -16,7 +16,8 @@ from mlsr.formula.table import column, is_missing
 from mlsr.parallel import Runner
 from mlsr.search.ranking import Ranking
 
-SHORTLIST = 4
+# Every numeric predictor that matters outscores a modest true level, so the list must be generous.
+SHORTLIST = 8
 # A sparse column may not cost the comparison more than this share of its rows.
 MOST_ROWS_LOST = 0.5
 # Scores are deviances. Beside this margin, a level pays for being the best of several.
@@ -70,9 +71,9 @@ def _shortlist(
             continue
         try:
             spec = build_spec(with_level(formula, name, frame), frame, **options)
-            for other in (*specs.values(), spec) if len(shared) < len(rows) else ():
-                _on_rows(other.formula, frame, shared, options)
-            _on_rows(spec.formula, frame, shared, options)
+            for other in (*specs.values(), spec):
+                if len(other.y) > len(shared):
+                    _on_rows(other.formula, frame, shared, options)
         except MlsrError:  # It is the only predictor, or too few rows remain.
             continue
         specs[name], rows = spec, shared

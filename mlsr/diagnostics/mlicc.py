@@ -45,7 +45,7 @@ def _starts(spec: ModelSpec, seed: int) -> Iterator[tuple[np.ndarray, np.ndarray
         order = rng.permutation(canonical)
         regions = np.zeros(len(y), np.int64)
         if used and len(y) >= 2 * REGION_ROWS:
-            points = spec.x.T[np.ix_(order, used)]
+            points = spec.x.T[order[:, None], used]
             points -= points.mean(axis=0)
             points /= np.ptp(points, axis=0)
             points /= points.std(axis=0)

@@ -70,7 +70,9 @@ def _normal_residuals(fit: "Fit") -> tuple[np.ndarray, str]:
         counts, law = np.rint(spec.y * spec.weights), stats.binom(np.rint(spec.weights), mean)
     else:
         law = stats.poisson(mean) if np.isinf(size) else stats.nbinom(size, size / (size + mean))
-    shares = law.cdf(counts - 1) + np.random.default_rng(0).random(len(mean)) * law.pmf(counts)
+    # A child stream: data simulated from the same plain seed would be correlated with these draws.
+    (rng,) = np.random.default_rng(0).spawn(1)
+    shares = law.cdf(counts - 1) + rng.random(len(mean)) * law.pmf(counts)
     return stats.norm.ppf(np.clip(shares, 1e-12, 1 - 1e-12)), "quantile residual"
 
 

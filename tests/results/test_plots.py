@@ -1,0 +1,136 @@
+"""Plots draw what the fit holds."""
+
+import io
+
+import matplotlib
+import numpy as np
+import pandas as pd
+import pytest
+from matplotlib import pyplot
+from matplotlib.text import Text
+
+import mlsr
+from mlsr.datasets import load
+from mlsr.results.plots import plot_levels
+
+KINDS = ["curves", "partial", "parameters", "residuals", "qq", "complexity"]
+
+
+@pytest.fixture(autouse=True)
+def _no_windows():
+    matplotlib.use("agg")
+    yield
+    pyplot.close("all")
+
+
+@pytest.fixture(scope="module")
+def orange():
+    return mlsr.nlme("circumference ~ A / (1 + exp((m - age) / s)) | Tree", load("Orange"), varying="A")
+
+
+def line(axes, label):
+    return next(own.get_xydata().T for own in axes.lines if own.get_label() == label)
+
+
+def simulated(n_groups, n_rows):
+    rng = np.random.default_rng(0)
+    group = np.repeat(np.arange(n_groups), n_rows)
+    x, z = rng.uniform(1, 5, (2, len(group)))
+    y = rng.normal(size=n_groups)[group] + x + 3 * z + rng.normal(0, 0.01, len(group))
+    return pd.DataFrame({"g": group, "x": x, "z": z, "y": y})
+
+
+def test_a_panel_holds_its_rows_and_the_predictions(orange):
+    (axes,) = orange.plot(groups=[4]).axes
+    assert axes.get_title() == "4"
+    assert np.array_equal(axes.collections[0].get_offsets(), load("Orange").query("Tree == 4").iloc[:, 1:])
+    for label, fit, population in ("group", orange, False), ("population", orange, True), ("RISM", orange.rism, False):
+        age, drawn = line(axes, label)
+        assert drawn == pytest.approx(fit.predict({"age": age, "Tree": 4}, population=population).to_numpy())
+
+
+def test_parameters_are_drawn_beside_their_labels(orange):
+    (axes,) = orange.plot("parameters").axes
+    drawn = dict(zip((label.get_text() for label in axes.get_yticklabels()), axes.lines[0].get_xdata(), strict=True))
+    assert drawn == {str(tree): value for tree, value in orange.coef()["A"].items()}
+
+
+def test_many_groups_are_sampled_and_the_title_says_so():
+    figure = mlsr.rism("y ~ x + z | g", simulated(250, 6), slopes=False).plot(max_groups=6)
+    assert len(figure.axes) == 6
+    assert "6 of 250 groups" in figure.get_suptitle()
+
+
+def test_adjusted_rows_lie_on_the_partial_curve_of_the_most_influential_predictor():
+    (axes,) = mlsr.rism("y ~ x + z | g", simulated(3, 30), slopes=False).plot(groups=1).axes
+    z, heights = axes.collections[0].get_offsets().T
+    assert axes.get_xlabel() == "z"
+    assert np.abs(heights - np.interp(z, *line(axes, "group"))).max() < 0.05
+
+
+def test_transforms_of_one_predictor_move_together():
+    fit = mlsr.rism("y ~ x + log(x)", simulated(3, 30))
+    (axes,) = fit.plot().axes
+    x, drawn = line(axes, "fit")
+    assert drawn == pytest.approx(fit.predict({"x": x}).to_numpy())
+
+
+@pytest.mark.parametrize(
+    ("formula", "name", "family"),
+    [
+        ("deaths ~ uvb + offset(log(expected)) | nation/region", "Mmmec", "negative_binomial"),
+        ("deaths ~ uvb + offset(log(expected))", "Mmmec", "poisson"),
+        ("cbind(incidence, size - incidence) ~ period | herd", "cbpp", "binomial"),
+    ],
+)
+def test_every_kind_draws_finite_axes_in_every_family(formula, name, family):
+    fit = mlsr.rism(formula, load(name), family=family, slopes=False)
+    for kind in KINDS:
+        axes = fit.plot(kind).axes[0]
+        assert axes.has_data()
+        assert np.isfinite(axes.dataLim.bounds).all()
+
+
+def test_quantile_residuals_of_a_true_binary_model_are_standard_normal():
+    data = simulated(10, 200)
+    data["y"] = np.random.default_rng(1).random(2000) < 1 / (1 + np.exp(3 - data["x"]))
+    figure = mlsr.rism("y ~ x", data, family="binomial").plot("qq")
+    expected, found = figure.axes[0].lines[0].get_xydata().T
+    assert np.abs(expected - found)[np.abs(expected) < 2].max() < 0.15
+
+
+def test_a_model_without_predictors_shows_its_parameters():
+    assert mlsr.rism("strength ~ 1 | batch/cask", load("Pastes")).plot().axes[0].get_xlabel() == "Intercept"
+
+
+def test_dollars_stay_text():
+    # Read as mathematics, this would fail to draw.
+    bad = "$^^$"
+    data = simulated(2, 20).assign(g=lambda table: bad + table["g"].astype(str))
+    data = data.rename(columns=lambda name: bad + name)
+    fit = mlsr.rism(f"`{bad}y` ~ `{bad}x` + `{bad}z` | `{bad}g`", data, slopes=False)
+    for figure in (*map(fit.plot, KINDS), plot_levels(mlsr.select_level(f"`{bad}y` ~ .", data))):
+        figure.savefig(io.BytesIO(), dpi=30)
+        assert any(bad in text.get_text() for text in figure.findobj(Text))
+
+
+def test_levels_are_drawn_as_tabulated():
+    table = mlsr.select_level("uptake ~ .", load("CO2"))
+    assert [bar.get_width() for bar in plot_levels(table).axes[0].patches] == table["mlicc"].tolist()
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"kind": "pie"}, "kind must be one of"),
+        ({"group": 1}, "Did you mean 'groups'"),
+        ({"groups": [99]}, "no group 99"),
+        ({"groups": []}, "1 to 100 groups"),
+        ({"x": "agee"}, "Did you mean 'age'"),
+        ({"alpha": 5}, "between 0 and 1"),
+    ],
+)
+def test_bad_options_are_refused_before_a_figure_opens(orange, options, message):
+    with pytest.raises(mlsr.MlsrError, match=message):
+        orange.plot(**options)
+    assert not pyplot.get_fignums()
