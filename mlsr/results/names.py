@@ -3,16 +3,19 @@
 import re
 import unicodedata
 from collections.abc import Iterable, Iterator
-from itertools import count
+from itertools import count, islice, permutations
 
 import numpy as np
 
 from mlsr.fitting.estimate import Estimate
 from mlsr.formula.spec import ModelSpec
-from mlsr.structures.tree import Tree, nodes, parameters, renumber
+from mlsr.structures.program import evaluate
+from mlsr.structures.tree import Tree, nodes, parameters
 
 # No e, i, l or o, which read as constants or digits, and no x, y or z, which read as variables.
 LETTERS = "abcdfghkmnpqrstuvw"
+PROBES = 12
+MAX_ORDERS = 5040
 
 
 def name_parameters(spec: ModelSpec, estimate: Estimate, kind: str, reserved: Iterable[str]) -> tuple[str, ...]:
@@ -35,7 +38,7 @@ def name_parameters(spec: ModelSpec, estimate: Estimate, kind: str, reserved: It
         if kind == "rism" or spec.roles[column] == "linear"
     }
     effects = {} if kind != "msr" else _group_effects(spec, estimate)
-    names = _users_names(spec, tree, kind, len(estimate.fixed) - len(slopes))
+    names = _users_names(spec, estimate, kind, [k for k in range(len(estimate.fixed)) if k not in slopes])
     taken = {*reserved, *names.values()}
 
     def give(parameter: int, wanted: str) -> None:
@@ -88,15 +91,25 @@ def _is_group_level(spec: ModelSpec, column: int) -> bool:
     return np.array_equal(of_group[level.codes], spec.x[column])
 
 
-def _users_names(spec: ModelSpec, tree: Tree, kind: str, n_own: int) -> dict[int, str]:
-    """Return the names that the user gave, if the tree is a structure that they wrote."""
+def _users_names(spec: ModelSpec, estimate: Estimate, kind: str, own: list[int]) -> dict[int, str]:
+    """Return the names that the user gave, if the tree is a structure that they wrote, however it is spelt.
+
+    The search can reorder terms and parameters, so the two are compared by value under each order of parameters.
+    """
     if kind == "nlme":
         return dict(enumerate(spec.structures[0][1]))
-    for written, names in spec.structures if kind == "msr" else ():
-        shape, users_order = renumber(written)
-        for own_shape, order in map(renumber, nodes(tree)):
-            if own_shape == shape and len(order) == n_own:
-                return {parameter: names[theirs] for parameter, theirs in zip(order, users_order, strict=True)}
+    offered = [(tree, names) for tree, names in spec.structures if kind == "msr" and 0 < len(names) == len(own)]
+    if not offered:
+        return {}
+    x = spec.x[:, np.linspace(0, len(spec.y) - 1, PROBES).astype(int)]
+    parts = [node for node in nodes(estimate.tree) if set(parameters(node)) == set(own)]
+    found = np.array([evaluate(part, x, estimate.fixed[None], np.zeros(PROBES, int)) for part in parts])
+    orders = np.array(list(islice(permutations(own), MAX_ORDERS)))
+    for tree, names in offered:
+        written = evaluate(tree, np.tile(x, len(orders)), estimate.fixed[orders], np.arange(len(orders)).repeat(PROBES))
+        same = np.isclose(written.reshape(-1, 1, PROBES), found.reshape(-1, PROBES), 1e-9, 0).all(axis=2).any(axis=1)
+        if same.any():
+            return dict(zip(orders[same.argmax()].tolist(), names, strict=True))
     return {}
 
 

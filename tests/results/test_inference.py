@@ -138,7 +138,7 @@ def test_slopes_follow_the_link_and_treat_categories_as_contrasts(melanoma, sear
 def test_maketables_reads_a_fit(linear, orange):
     maketables = pytest.importorskip("maketables")
     text = maketables.ETable([linear, orange], model_stats=["N", "r2", "aic"]).df.to_string()
-    assert all(part in text for part in ("251.405", "6.825", "Reaction", "circumference", "0.825", "1763.9"))
+    assert all(part in text for part in ("251.405", "6.825", "Reaction", "circumference", "0.825", "1,763.94"))
     plugin = maketables.extractors.PluginExtractor()
     assert_allclose(plugin.coef_table(linear)[["b", "se", "p"]].T, [linear.params, linear.bse, linear.pvalues])
     assert plugin.depvar(linear) == "Reaction"
