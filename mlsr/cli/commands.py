@@ -16,6 +16,7 @@ from mlsr.cli.files import Dialect, as_csv, read_table
 from mlsr.errors import DataError, MlsrError, MlsrWarning
 from mlsr.formula import Encoder
 from mlsr.formula.auto import label_columns
+from mlsr.formula.table import column
 
 _SHARED = ("family", "weights", "missing", "seed", "n_jobs")
 _SEARCH = ("operators", "max_parameters", "effort", "time_limit", "structures")
@@ -57,8 +58,10 @@ def predict(arguments: Namespace) -> None:
     fits = [model] if isinstance(model, mlsr.Fit) else list(model.fits.values())
     if not isinstance(model, mlsr.Fit) and (extra := options.keys() - {"population", "new_groups"}):
         raise MlsrError(f"--{min(extra)} does not apply to a hierarchy. Leave it out.")
-    table = _table(arguments, text={name for each in fits for name in _text_columns(each.model.encoder)})
-    found = model.predict(table, **options)
+    known = {name: labels for each in fits for name, labels in _labels_by_column(each.model.encoder).items()}
+    table = _table(arguments, text=known)
+    typed = {name: _as_fitted(column(table, name), labels) for name, labels in known.items() if name in table}
+    found = model.predict(table.assign(**typed), **options)
     found = found.to_frame("fit") if isinstance(found, pd.Series) else found
     while found.columns.isin(table.columns).any():
         found = found.add_prefix("predicted_")
@@ -102,14 +105,21 @@ def _table(arguments: Namespace, labels: Collection[str] = (), text: Collection[
     return datasets.load(source)
 
 
-def _text_columns(encoder: Encoder) -> list[str]:
-    """List the columns whose labels were text in fitting, so that 7 in a new file still means the label '7'."""
-    return [
-        name
-        for labels in (*encoder.levels, *encoder.factors)
-        for name in labels.columns
-        if labels.index.get_level_values(name).inferred_type == "string"
-    ]
+def _labels_by_column(encoder: Encoder) -> dict[str, pd.Index]:
+    every = (*encoder.levels, *encoder.factors)
+    return {name: labels.index.unique(level=name) for labels in every for name in labels.columns}
+
+
+def _as_fitted(written: pd.Series, labels: pd.Index) -> pd.Series:
+    """Give each label the type that it had in fitting: one new label "x" must not turn the group 7 into "7"."""
+    spelt = dict(zip(labels.astype(str), labels, strict=True))
+    if labels.dtype.kind == "b":
+        spelt |= {"TRUE": True, "FALSE": False, "true": True, "false": False}
+    if labels.dtype.kind in "iuf":
+        others = [text for text in written.dropna().unique() if text not in spelt]
+        numbers = pd.to_numeric(pd.Series(others, index=others, dtype=object), errors="coerce")
+        spelt |= numbers[numbers.isin(labels)].to_dict()
+    return pd.Series([spelt.get(text, text) for text in written], written.index, dtype=object)
 
 
 def _warn_of_twin_labels(encoder: Encoder) -> None:

@@ -1,5 +1,6 @@
 """Everything needed to turn a new table into a fitted model's arrays."""
 
+import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cache
@@ -8,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from mlsr.errors import DataError
+from mlsr.errors import DataError, MlsrWarning
 from mlsr.formula import storage
 from mlsr.formula.labels import Labels
 from mlsr.formula.response import Response, read_weights
@@ -102,6 +103,8 @@ class Encoder:
                     remedy = "Pass new_groups='population' to give a new group the population curve."
                     raise DataError(f"{level.describe_unseen(unseen, 'group')} {remedy}")
                 complete &= labelled
+            elif unseen and level.retyped(unseen):
+                warnings.warn(level.describe_unseen(unseen, "group"), MlsrWarning, stacklevel=5)
             codes.append(found)
         return Rows(frame.index, x, tuple(codes), complete)
 

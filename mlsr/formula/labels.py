@@ -49,12 +49,21 @@ class Labels:
     def describe_unseen(self, unseen: list[Any], noun: str) -> str:
         """Say which labels the fit does not know, and why if that can be told."""
         message = f"The fit has no {noun} {listing(unseen)} of {self.name!r}."
-        dropped, spelt = set(self.dropped), {str(label): label for label in self.values}
+        dropped = set(self.dropped)
         if lost := [label for label in unseen if label in dropped]:
             return f"{message} All rows of {listing(lost)} were dropped in fitting for missing values."
-        if str(unseen[0]) in spelt:
-            return f"{message} It has {spelt[str(unseen[0])]!r}: give the column the type that it had in fitting."
+        if twins := self.retyped(unseen):
+            return f"{message} It has {listing(twins)}: give the column the type that it had in fitting."
         return message
+
+    def retyped(self, unseen: list[Any]) -> list[Any]:
+        """List the known labels that differ from an unseen one only in type, as 7 does from "7"."""
+        spelt = set(map(_spelling, unseen))
+        return [label for label in self.values if _spelling(label) in spelt]
+
+
+def _spelling(label: Any) -> Any:
+    return tuple(map(str, label)) if isinstance(label, tuple) else str(label)
 
 
 def combinations(frame: pd.DataFrame, columns: tuple[str, ...]) -> tuple[np.ndarray, list[Any]]:

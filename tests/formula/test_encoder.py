@@ -12,7 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from mlsr import datasets
-from mlsr.errors import DataError, MlsrError
+from mlsr.errors import DataError, MlsrError, MlsrWarning
 from mlsr.formula import Encoder, build_spec
 
 PUPILS = datasets.load("ScotsSec").iloc[:300]
@@ -71,6 +71,8 @@ def test_unseen_missing_and_absent_groups():
     assert rows.complete.all() and np.isfinite(rows.x[0, 0]) and rows.codes[0][0] == -1
     with pytest.raises(DataError, match="type that it had in fitting"):
         SPEC.encoder.encode(PUPILS.astype({"second": str}))
+    with pytest.warns(MlsrWarning, match="type that it had in fitting"):
+        SPEC.encoder.encode(PUPILS.astype({"primary": str}), groups="any")
 
 
 def test_functions_from_context_work_but_are_not_saved():
