@@ -107,7 +107,8 @@ def _users_names(spec: ModelSpec, estimate: Estimate, kind: str, own: list[int])
     orders = np.array(list(islice(permutations(own), MAX_ORDERS)))
     for tree, names in offered:
         written = evaluate(tree, np.tile(x, len(orders)), estimate.fixed[orders], np.arange(len(orders)).repeat(PROBES))
-        same = np.isclose(written.reshape(-1, 1, PROBES), found.reshape(-1, PROBES), 1e-9, 0).all(axis=2).any(axis=1)
+        equal = np.isclose(written.reshape(-1, 1, PROBES), found.reshape(-1, PROBES), rtol=1e-9, atol=0)
+        same = np.any(np.all(equal, axis=2), axis=1)
         if same.any():
             return dict(zip(orders[same.argmax()].tolist(), names, strict=True))
     return {}
