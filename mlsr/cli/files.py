@@ -102,17 +102,16 @@ def _parse(lines: list[str], n_above: int, dialect: Dialect) -> tuple[pd.DataFra
 def _read_decimal_commas(table: pd.DataFrame, written: pd.DataFrame, labels: Collection[str]) -> None:
     """Convert the columns of numbers such as 2,5, unless the commas could as well mark thousands."""
     others = [position for position, name in enumerate(table.columns) if name not in labels]
-    spelt = {position: written.iloc[:, position].dropna().drop_duplicates() for position in others}
+    kinds = [dtype.kind for dtype in table.dtypes]
+    spelt = {at: written.iloc[:, at].dropna().drop_duplicates() for at in others if kinds[at] == "O"}
     commas = {
         position: values[values.str.contains(",")]
         for position, values in spelt.items()
-        if table.dtypes.iloc[position].kind == "O"
-        and values.str.fullmatch(r"[-+]?\d+(,\d+)?([eE][-+]?\d+)?").all()
-        and values.str.contains(",").any()
+        if values.str.fullmatch(r"[-+]?\d+(,\d+)?([eE][-+]?\d+)?").all() and values.str.contains(",").any()
     }
     if not commas:
         return
-    points = any(spelt[at].str.contains(".", regex=False).any() for at in others if table.dtypes.iloc[at].kind == "f")
+    points = any(written.iloc[:, at].str.contains(".", regex=False).any() for at in others if kinds[at] == "f")
     if points or all(values.str.fullmatch(r"[-+]?[1-9]\d{0,2},\d{3}").all() for values in commas.values()):
         position, values = next(iter(commas.items()))
         raise DataError(
@@ -126,6 +125,8 @@ def _read_decimal_commas(table: pd.DataFrame, written: pd.DataFrame, labels: Col
 def _loses_labels(spelt: pd.Series, typed: pd.Series, is_label: bool) -> bool:
     if typed.dtype.kind not in "iuf":
         return pd.api.types.infer_dtype(typed) == "string"
+    if not is_label and (typed % 1).any():
+        return False
     distinct = spelt.dropna().drop_duplicates()
     padded, merged = distinct.str.match(r"0\d").any(), len(distinct) > typed.nunique()
     return bool(padded or merged) if is_label else bool(padded and merged)
