@@ -71,7 +71,7 @@ def msr(
         From ``+ - * / ** exp log sqrt sin cos``; ``^`` means ``**``.
     head : int, default 3
         The head length of the expressions that are searched exhaustively.
-    max_parameters, max_size : int, default 6 and 31
+    max_parameters, max_size : int, default 6 and 40
         The most parameters and nodes in an equation.
     effort : float, default 1
         Scales the work of the search. The same effort gives the same result.

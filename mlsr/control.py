@@ -25,7 +25,7 @@ class Settings:
     operators: tuple[str, ...] | None = None
     head: int = 3
     max_parameters: int = 6
-    max_size: int = 31
+    max_size: int = 40
     effort: float = 1.0
     time_limit: float | None = None
     textbook: bool = True
