@@ -10,7 +10,7 @@ from mlsr.parallel import Runner
 from mlsr.search.budget import Deadline
 from mlsr.search.problem import EXHAUSTIVE_COLUMNS, Entry, Problem, precision_of
 from mlsr.search.refinement import promote, with_variances
-from mlsr.search.screening import screen, screening_sample, sweep_exhaustive
+from mlsr.search.screening import screen, screening_sample, sweep_spaces
 from mlsr.search.terms import grow_terms
 from mlsr.structures.growth import neighbours, uses_only
 from mlsr.structures.normal import Form, Undefined, normal_form
@@ -25,6 +25,7 @@ _GAIN = 2.0
 _SLACK = 6.0
 _PARENTS = 4
 _PROMOTED = 9
+_LEADERS = 3
 
 
 def _count(tree: Tree) -> int:
@@ -49,6 +50,7 @@ class Exploration:
         self.linear: list[Entry] = []
         self.n_structures = 0
         self._seen: set[Form] = set()
+        self._fitted: set[Tree] = set()
         self._expanded: set[Tree] = set()
         self._work = self._precision = 0.0
 
@@ -58,23 +60,24 @@ class Exploration:
     def _charge(self, tree: Tree) -> float:
         return self.problem.length(tree, self._precision) + _count(tree) * (self.problem.parameter_cost + _VARYING_COST)
 
+    def _is_allowed(self, form: Form, tree: Tree) -> bool:
+        problem, own = self.problem, describe(tree, 1)
+        too_large = own.size > problem.settings.max_size or own.n_parameters > problem.settings.max_parameters
+        if too_large or own.n_parameters + len(problem.linear) == 0:
+            return False
+        return uses_only(form, problem.operators) and problem.has_required(tree)
+
     def _is_new(self, form: Form, tree: Tree, most: float = np.inf) -> bool:
         """Tell whether a structure is untried, within the user's limits and charged at most ``most``; note it if so."""
-        problem, settings = self.problem, self.problem.settings
-        if form in self._seen or not 0 < _count(tree) + len(problem.linear) or _count(tree) > settings.max_parameters:
-            return False
-        if (
-            self._charge(tree) > most
-            or describe(tree, 1).size > settings.max_size
-            or not uses_only(form, problem.operators)
-        ):
+        if form in self._seen or self._charge(tree) > most:
             return False
         self._seen.add(form)
-        return problem.has_required(tree)
+        return self._is_allowed(form, tree)
 
     def fit(self, trees: list[Tree], starts: list[np.ndarray] | None = None) -> list[Entry]:
         """Give structures a full fit, and rank them among the rest."""
         tasks = [(tree, self.variance, start) for tree, start in zip_longest(trees, starts or [])]
+        self._fitted.update(trees)
         entries = self.runner.map(promote, self.problem, tasks)
         self._rank(self.entries + entries)
         return entries
@@ -119,24 +122,36 @@ class Exploration:
     def try_seeds(self, curves: list[Tree]) -> None:
         """Screen textbook curves, the best of the paper's space and, in a wide table, sums of terms."""
         problem = self.problem
-        found, n_swept = sweep_exhaustive(problem, self.linear[0], self.runner)
-        self.n_structures += n_swept - len(found)
-        if len(problem.columns) > 1:
+        swept, n_swept = sweep_spaces(problem, self.linear[0], self.runner)
+        self.n_structures += n_swept - sum(map(len, swept))
+        if len(problem.columns) > EXHAUSTIVE_COLUMNS:
             x, y, root_weights, _ = problem.sample.working
             codes = problem.sample.codes if problem.grouped else None
-            if len(problem.columns) > EXHAUSTIVE_COLUMNS:
-                sums = grow_terms(x, y, root_weights**2, codes, problem.columns, operators=problem.operators)
-                found += [each.tree for each in sums]
-        trees = [tree for tree in curves if self._is_new(self._form(tree), tree)]
-        for tree in (each for tree in found for each in (_unsigned(tree, True), _unsigned(tree, False))):
-            with suppress(Undefined):
-                if self._is_new(form := self._form(tree), as_tree(form)):
-                    trees.append(as_tree(form))
+            sums = grow_terms(x, y, root_weights**2, codes, problem.columns, operators=problem.operators)
+            swept.append([each.tree for each in reversed(sums)])
+        trees, leaders = [tree for tree in curves if self._is_new(self._form(tree), tree)], []
+        for found in swept:
+            own = []
+            for tree in (each for tree in found for each in (_unsigned(tree, True), _unsigned(tree, False))):
+                with suppress(Undefined):
+                    if self._is_new(form := self._form(tree), as_tree(form)):
+                        own.append(as_tree(form))
+            trees += own[_LEADERS:]
+            leaders += own[:_LEADERS]
         # Least squares in each group has no trouble with poles or with groups that differ wildly; the screen may.
-        leaders = self._varied([tree for tree in trees if tree not in problem.known][:12], 4)
         self.fit(leaders)
         self.reconsider_variance()
-        self._screen([tree for tree in trees if tree not in leaders], _PROMOTED + 3, everything=True)
+        self._screen(trees, _PROMOTED + 3, everything=True)
+
+    def simplify(self) -> None:
+        """Give a full fit to the best structure's simpler neighbours, while that finds a better one."""
+        while self.entries:
+            best = self.entries[0]
+            trees = [as_tree(form) for form in neighbours(self._form(best.tree), ())]
+            fresh = [tree for tree in trees if tree not in self._fitted and self._is_allowed(self._form(tree), tree)]
+            self._screen([tree for tree in fresh if self._charge(tree) < self._charge(best.tree)], 3, everything=True)
+            if self.entries[0].tree == best.tree:
+                return
 
     def _varied(self, ranked: list, count: int) -> list:
         """Take the best few, then the best with each count of parameters, then the next best of each, and so on."""
@@ -201,4 +216,5 @@ class Exploration:
             winner = self.entries[0]
             gained = winner.tree != best.tree and winner.score < best.score - _GAIN
             stalled = 0 if gained else stalled + 1
+            self.simplify()
             self.runner.advance(0.1 + 0.6 * self._work / budget, "growing structures")

@@ -13,13 +13,16 @@ from mlsr.parallel import Runner
 from mlsr.search.problem import EXHAUSTIVE_COLUMNS, Entry, Problem
 from mlsr.search.sweep import Sweep
 from mlsr.structures.program import evaluate, pack
-from mlsr.structures.space import exhaustive_space
+from mlsr.structures.space import Space, exhaustive_space
 from mlsr.structures.tree import Tree, substitute
+from mlsr.structures.unit_free import unit_free_space
 
 _STARTS = QUICK._replace(trials=8, descents=2, iterations=15)
 _ROWS_IN_A_TASK = 4000
 _FEW_GROUPS = 5
-_SURVIVORS = (160, 40)
+_SURVIVORS = (50, 12)
+_SMALL_SPACE = 600
+_UNIT_FREE = (700, 2000, 1500)  # structures, for one, two and three columns
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,25 +36,48 @@ class _LogError:
         return np.log(np.maximum(losses / self.sizes, self.least)) @ self.sizes + 3 * len(self.sizes) * n_parameters
 
 
-def sweep_exhaustive(problem: Problem, linear: Entry, runner: Runner) -> tuple[list[Tree], int]:
-    """Return the best of the paper's space by least squares on two growing samples, and the size of the space."""
-    chosen = list(problem.columns[:EXHAUSTIVE_COLUMNS])
-    operators = problem.settings.operators or PAPER_OPERATORS
-    space = exhaustive_space(len(chosen), operators, problem.settings.head)
-    numbers = np.arange(len(space.trees))
-    coefficients = linear.solution.fixed[len(linear.solution.fixed) - len(problem.linear) :]
-    stages = [(3, 30, QUICK if len(chosen) > 2 else CAREFUL), (6, 120, CAREFUL)]
-    for (n_groups, n_rows, effort), survivors in zip(stages, _SURVIVORS, strict=True):
-        tiny = np.median(problem.sample.sizes) < 5
-        rows = problem.sample.thinned(n_rows if tiny else n_groups, n_rows).working
-        rest = coefficients @ rows.x[list(problem.linear)] + rows.x[list(problem.offsets)].sum(axis=0)
-        rows = (pooled(rows) if tiny else rows)._replace(x=rows.x[chosen], y=rows.y - rest)
+def _sweep(problem: Problem, space: Space, chosen: list[int], rest: np.ndarray, runner: Runner) -> list[Tree]:
+    """Return the best of a space in the ``chosen`` columns, by least squares on two growing samples.
+
+    ``rest`` holds each column's coefficient among the linear terms and the offset.
+    """
+    numbers, typical = np.arange(len(space.trees)), float(np.median(problem.sample.sizes))
+    stages = [(30, 10, CAREFUL if len(numbers) < _SMALL_SPACE else QUICK), (120, 20, CAREFUL)]
+    for (n_rows, each, effort), survivors in zip(stages, _SURVIVORS, strict=True):
+        rows = problem.sample.thinned(round(n_rows / min(typical, each)), n_rows).working
+        rows = (pooled(rows) if typical < 5 else rows)._replace(x=rows.x[chosen], y=rows.y - rest @ rows.x)
         criterion = _LogError(np.diff(rows.offsets), problem.sample.least_variance)
         scores = Sweep(space.programs, rows, effort, problem.settings.seed, criterion).scores(numbers, runner)
-        order = np.argsort(scores + space.sizes[numbers], kind="stable")[: int(survivors * problem.settings.effort) + 8]
+        order = np.argsort(scores + space.sizes[numbers], kind="stable")
         numbers = numbers[order[np.isfinite(scores[order])]]
+        # Larger structures that contain the truth would crowd it out, so each count of parameters has a quota.
+        counts, quota = space.programs.sizes[numbers], survivors * problem.settings.effort + 2
+        places = np.cumsum(counts[:, None] == np.arange(counts.max(initial=0) + 1), axis=0)[
+            np.arange(len(counts)), counts
+        ]
+        numbers = numbers[places <= quota * np.minimum(counts + 0.5, 2) / 2]
     renamed = {("x", place): ("x", column) for place, column in enumerate(chosen)}
-    return [substitute(space.trees[number], renamed) for number in numbers], len(space.trees)
+    return [substitute(space.trees[number], renamed) for number in numbers]
+
+
+def sweep_spaces(problem: Problem, linear: Entry, runner: Runner) -> tuple[list[list[Tree]], int]:
+    """Return the best of the paper's space and of the unit-free space, and how many structures they hold."""
+    settings, raw = problem.settings, list(problem.columns[:EXHAUSTIVE_COLUMNS])
+    rest = np.zeros(len(problem.sample.rows.x))
+    rest[list(problem.linear)] = linear.solution.fixed[len(linear.solution.fixed) - len(problem.linear) :]
+    rest[list(problem.offsets)] = 1.0
+    shifts = {own: column for column, (own, _) in problem.origins.items()}
+    shifted = [shifts.get(column, column) for column in raw]
+    found, count = [], 0
+    for chosen in [raw] if shifted == raw else [raw, shifted]:
+        positive = tuple(column in problem.positive for column in chosen)
+        for space in (
+            exhaustive_space(len(chosen), settings.operators or PAPER_OPERATORS, settings.head),
+            unit_free_space(positive, problem.operators, int(_UNIT_FREE[len(chosen) - 1] * settings.effort) + 20),
+        ):
+            found.append(_sweep(problem, space, chosen, rest, runner))
+            count += len(space.trees)
+    return found, count
 
 
 def screening_sample(problem: Problem, best: Entry) -> tuple[Sample, str]:

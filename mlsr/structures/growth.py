@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from functools import lru_cache
 
-from mlsr.structures.normal import FREE, Form, Undefined, normal_form
+from mlsr.structures.normal import ANY, FREE, Form, Undefined, normal_form
 from mlsr.structures.space import OPERATORS
 from mlsr.structures.spelling import write
 from mlsr.structures.tree import LEAVES, Tree, nodes
@@ -91,6 +91,19 @@ def uses_only(form: Form, operators: tuple[str, ...]) -> bool:
     return _operators_in(form) <= {OPERATORS[operator] for operator in operators}
 
 
+@lru_cache(maxsize=100_000)
+def _has_no_stray_number(form: Form) -> bool:
+    """Moves such as ``x + x`` leave numbers behind, which stand in for a parameter without paying for one."""
+    return all(
+        abs(coefficient) in (1, ANY)
+        and all(
+            abs(power) <= 3 and (atom[0] in ("x", "s") or all(map(_has_no_stray_number, atom[1:])))
+            for atom, power in factors
+        )
+        for coefficient, factors in form
+    )
+
+
 @lru_cache(maxsize=512)
 def neighbours(form: Form, leaves: tuple[Tree, ...]) -> tuple[Form, ...]:
     """List the forms one move away, over marked columns ``("x", j, is_positive)``; with none, the simpler forms."""
@@ -98,4 +111,4 @@ def neighbours(form: Form, leaves: tuple[Tree, ...]) -> tuple[Form, ...]:
     for tree in _edits(write(form), leaves, True):
         with suppress(Undefined):
             found[normal_form(tree)] = None
-    return tuple(found)
+    return tuple(filter(_has_no_stray_number, found))

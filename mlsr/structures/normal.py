@@ -80,7 +80,10 @@ def _as_term(form: Form) -> tuple[float, Form]:
 
 
 def _merge_powers(powers: dict[Form, int], distinct: list[tuple[Form, int]]) -> None:
-    """Let ``u**a`` absorb the other powers of ``u``, and ``a**u`` absorb ``b**u``."""
+    """Let ``u**a`` absorb the other powers of ``u``, and ``a**u`` absorb ``b**u``; write ``1 / u**w`` as ``u**-w``."""
+    distinct[:] = [
+        (("pow", atom[1], scaled(atom[2], power)), 1) if atom[0] == "pow" else (atom, power) for atom, power in distinct
+    ]
     for entry in [entry for entry in distinct if entry[0][0] in ("pow", "spow")]:
         atom = entry[0]
         if entry not in distinct or any(_has_free(inner) for form in atom[1:] for _, fs in form for inner, _ in fs):
@@ -210,6 +213,11 @@ def _power(op: str, base: Form, exponent: Form) -> Form:
         return scaled(_power(op, scaled(base, -1.0), exponent), -1.0)
     if coefficient == ANY and number == ANY and (op == "spow" or _is_positive(factors)):
         return _times(PARAMETER, _power(op, _product((((1.0, factors),), 1)), exponent))
+    if op == "pow" and len(factors) == 1 and coefficient == 1 and _is_positive(factors):
+        atom, power = factors[0]
+        if power != 1 or atom[0] == "sqrt":
+            root = atom[0] == "sqrt"
+            return _power(op, atom[1] if root else _atom(*atom), scaled(exponent, power / 2 if root else power))
     if coefficient == 1 and len(factors) == 1 and factors[0][1] == 1:
         atom = factors[0][0]
         if atom[0] == "exp":

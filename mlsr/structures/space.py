@@ -1,6 +1,6 @@
 """The paper's exhaustive space: every K-expression with a given head length, each family once."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, lru_cache
@@ -11,10 +11,11 @@ import numpy as np
 
 from mlsr.core.linearise import Programs
 from mlsr.errors import MlsrError
+from mlsr.structures.length import describe
 from mlsr.structures.normal import FREE, Form, Undefined, combine, normal_form
 from mlsr.structures.program import pack
 from mlsr.structures.spelling import as_tree
-from mlsr.structures.tree import BINARY, Tree, n_parameters, size
+from mlsr.structures.tree import BINARY, Tree
 
 OPERATORS = {"+": "add", "-": "sub", "*": "mul", "/": "div", "**": "spow"} | {
     name: name for name in ("exp", "log", "sqrt", "sin", "cos")
@@ -97,7 +98,11 @@ def exhaustive_space(n_columns: int, operators: tuple[str, ...], head: int) -> S
                 forms[combine(op, *children)] = None
         return forms
 
-    forms = dict.fromkeys(form for shape in dict.fromkeys(_shapes(tuple(by_arity), head)) for form in fill(shape))
-    sizes = {tree: size(tree) for tree in map(as_tree, forms)}
-    trees = tuple(sorted(sizes, key=lambda tree: (n_parameters(tree), sizes[tree])))
-    return Space(trees, pack(trees), np.array([sizes[tree] for tree in trees]))
+    return space_of(form for shape in dict.fromkeys(_shapes(tuple(by_arity), head)) for form in fill(shape))
+
+
+def space_of(forms: Iterable[Form]) -> Space:
+    """Gather the distinct forms."""
+    described = {tree: describe(tree, 1) for tree in map(as_tree, forms)}
+    trees = tuple(sorted(described, key=lambda tree: (described[tree].n_parameters, described[tree].size)))
+    return Space(trees, pack(trees), np.array([described[tree].size for tree in trees]))

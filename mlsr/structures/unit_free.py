@@ -1,0 +1,90 @@
+"""The shortest structures that keep their form in any units, built up from a few shapes.
+
+Growth by single moves can miss a short law when none of its neighbours fits. So these are all tried: products
+and sums of powers of the columns and of functions of a scaled column, such as ``a * x1 * exp(b / x2)``.
+"""
+
+from contextlib import suppress
+from functools import lru_cache
+from itertools import combinations, permutations, product
+from typing import NamedTuple
+
+from mlsr.structures.growth import uses_only
+from mlsr.structures.length import describe
+from mlsr.structures.normal import FREE, Form, Undefined, normal_form
+from mlsr.structures.space import Space, space_of
+from mlsr.structures.spelling import as_tree
+from mlsr.structures.tree import Tree, columns, nodes
+
+_ONE: Tree = ("c", 1.0)
+_TWO: Tree = ("c", 2.0)
+_MOST_PARAMETERS = 3
+
+
+class _Piece(NamedTuple):
+    length: float
+    n_parameters: int
+    columns: frozenset[int]
+    tree: Tree
+
+
+def _piece(tree: Tree) -> _Piece:
+    return _Piece(describe(tree, 1).length, sum(node == FREE for node in nodes(tree)), frozenset(columns(tree)), tree)
+
+
+def _powers(x: Tree) -> list[Tree]:
+    square = ("pow", x, _TWO)
+    positive = [("div", _ONE, x), ("sqrt", x), ("pow", x, FREE), ("log", x), ("div", _ONE, square)]
+    return [x, square, *(positive if x[2] else ())]
+
+
+def _arguments(leaves: list[Tree]) -> list[Tree]:
+    """Quantities without a unit: a parameter times a power, a shifted column or a product; or a sum of two."""
+    inner = [power for x in leaves for power in _powers(x)[:5]]
+    inner += [shifted for x in leaves for shifted in (("add", FREE, x), ("pow", ("add", FREE, x), _TWO))]
+    inner += [("mul", *two) for two in combinations(leaves, 2)]
+    inner += [("div", *two) for two in permutations(leaves, 2) if two[1][2]]
+    simple = [("mul", FREE, power) for x in leaves for power in _powers(x)[:3]]
+    return [("mul", FREE, part) for part in inner] + [("add", *two) for two in combinations(simple, 2)]
+
+
+def _functions(u: Tree) -> list[Tree]:
+    more, rise = ("add", _ONE, u), ("sub", _ONE, ("exp", u))
+    below = [more, ("pow", more, _TWO), ("sqrt", more), ("add", _ONE, ("exp", u))]
+    above = [("exp", u), more, rise, ("log", more), ("sqrt", more), ("pow", more, FREE), ("pow", rise, FREE)]
+    return [*above, ("pow", rise, _TWO), ("sin", u), ("cos", u), *(("div", _ONE, part) for part in below)]
+
+
+def _joined(op: str, lefts: list[_Piece], rights: list[_Piece], disjoint: bool = False) -> list[_Piece]:
+    return [
+        _Piece(a.length + b.length + 1, a.n_parameters + b.n_parameters, a.columns | b.columns, (op, a.tree, b.tree))
+        for a, b in product(lefts, rights)
+        if a.n_parameters + b.n_parameters <= _MOST_PARAMETERS and not (disjoint and a.columns & b.columns)
+    ]
+
+
+@lru_cache(maxsize=16)
+def unit_free_space(positive: tuple[bool, ...], operators: tuple[str, ...], count: int) -> Space:
+    """List about ``count`` structures of up to three parameters, in columns of which some are ``positive``."""
+    leaves = [("x", column, sign) for column, sign in enumerate(positive)]
+
+    def allowed(trees: list[Tree]) -> list[_Piece]:
+        return sorted(_piece(tree) for tree in trees if uses_only(normal_form(tree), operators))
+
+    scale = [_piece(FREE)]
+    powers = allowed([power for x in leaves for power in _powers(x)])
+    functions = allowed([function for u in _arguments(leaves) for function in _functions(u)])
+    monomials = _joined("mul", scale, powers)
+    monomials += _joined("mul", monomials, powers, disjoint=True)
+    curves = _joined("mul", scale, functions) + _joined("mul", sorted(monomials)[:60], functions)
+    few = sorted(monomials)[:40]
+    laws = monomials + curves + _joined("mul", sorted(curves)[:60], functions[:40])
+    laws += _joined("add", scale + few[: 4 * len(leaves)], sorted(monomials + curves)[:200])
+    laws += _joined("add", _joined("add", scale, few), few) + _joined("add", few, few)
+    forms: dict[Form, None] = {}
+    for law in sorted(laws, key=lambda law: law.length):
+        with suppress(Undefined):
+            forms[normal_form(law.tree)] = None
+        if len(forms) == count:
+            break
+    return space_of(form for form in forms if uses_only(form, operators))
