@@ -9,6 +9,8 @@ from mlsr.search.terms_library import Library, Term, columns_of, factor_cost
 
 # Errors below this share of the response's spread count as none, so that exact fits are ranked by length alone.
 RESOLUTION = 1e-5
+# Charged for each term, beyond its coefficient and factors: it was picked from many on the same columns.
+TERM_NATS = 1.5
 RIDGE = 1e-13
 VARIANCE_STEPS = 10
 
@@ -67,7 +69,7 @@ class Regression:
     y, weights, group
         ``(n,)``. The rows of a group must be adjacent.
     column_cost
-        Nats charged for each distinct column that a sum reads: one number, or one for each column of the table.
+        Nats charged for each distinct column that a sum reads.
     resolution
         The share of the response's spread below which errors count as none.
     """
@@ -78,11 +80,10 @@ class Regression:
         y: np.ndarray,
         weights: np.ndarray,
         group: np.ndarray | None,
-        column_cost: float | np.ndarray,
+        column_cost: float,
         resolution: float = RESOLUTION,
     ) -> None:
-        self.library, self.resolution, self.n = library, resolution, len(y)
-        self.column_costs = column_cost + np.zeros(np.shape(column_cost) or library.columns.max(initial=0) + 1)
+        self.library, self.column_cost, self.resolution, self.n = library, column_cost, resolution, len(y)
         self.root = np.sqrt(weights / weights.mean())
         self.scale = spread(y)
         self.mean = self._mean(y)
@@ -90,7 +91,7 @@ class Regression:
         self.starts = np.zeros(1, int) if group is None else np.flatnonzero(np.diff(group, prepend=group[0] - 1))
         self.sizes = np.diff(self.starts, append=self.n)
         self.grouped = 1 < len(self.starts) < self.n
-        self.term_cost = 0.5 * np.log(self.n) + self.grouped
+        self.term_cost = 0.5 * np.log(self.n) + TERM_NATS + self.grouped
         self._position = {factor: i for i, factor in enumerate(library.factors)}
         self._vectors: dict[Term, np.ndarray] = {(): self.root}
         self._standards: dict[Term, tuple[float, float]] = {}
@@ -124,14 +125,14 @@ class Regression:
     def length(self, terms: tuple[Term, ...]) -> float:
         """Return the nats that it takes to describe a sum."""
         shapes = sum(factor_cost(factor) for term in terms for factor in term)
-        return self.term_cost * len(terms) + shapes + self.column_costs[list(columns_of(terms))].sum()
+        return self.term_cost * len(terms) + shapes + self.column_cost * len(columns_of(terms))
 
     def lengths_without(self, terms: tuple[Term, ...]) -> np.ndarray:
         """Return the change in length, which is negative, from dropping each term of a sum."""
         readers = Counter(column for term in terms for column in dict(term))
-        alone = [sum(self.column_costs[column] for column in dict(term) if readers[column] == 1) for term in terms]
+        alone = [sum(readers[column] == 1 for column in dict(term)) for term in terms]
         shapes = [sum(map(factor_cost, term)) for term in terms]
-        return -(self.term_cost + np.array(shapes) + np.array(alone))
+        return -(self.term_cost + np.array(shapes) + self.column_cost * np.array(alone))
 
     def solve(self, terms: tuple[Term, ...], near: Solution | None = None) -> Solution:
         """Fit a sum, starting its variances from those of a similar one."""

@@ -1,5 +1,6 @@
 """The factors that terms are products of, and what each costs to describe."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import reduce
@@ -108,17 +109,19 @@ def columns_of(terms: Sequence[Term]) -> tuple[int, ...]:
 
 def sum_tree(terms: Sequence[Term]) -> Tree:
     """Write a sum of terms, with parameter ``k`` as the coefficient of term ``k``."""
-    return total(reduce(_attach, sorted(term, key=_divides), ("p", k)) for k, term in enumerate(terms))
+    return total(reduce(_attach, sorted(Counter(term).items(), key=_divides), ("p", k)) for k, term in enumerate(terms))
 
 
-def _divides(factor: Factor) -> bool:
-    return factor[1] == "inverse"
+def _divides(power: tuple[Factor, int]) -> bool:
+    return power[0][1] == "inverse"
 
 
-def _attach(tree: Tree, factor: Factor) -> Tree:
-    leaf, shape = ("x", factor[0]), factor[1]
-    if shape == "decay":
-        return ("mul", tree, ("exp", ("neg", leaf)))
-    if shape in ("plain", "inverse"):
-        return ("div" if shape == "inverse" else "mul", tree, leaf)
-    return ("mul", tree, (shape, leaf))
+def _attach(tree: Tree, power: tuple[Factor, int]) -> Tree:
+    (column, shape), exponent = power
+    leaf = ("x", column)
+    base = {"plain": leaf, "inverse": leaf, "decay": ("exp", ("neg", leaf))}.get(shape, (shape, leaf))
+    return (
+        "div" if shape == "inverse" else "mul",
+        tree,
+        base if exponent == 1 else ("pow", base, ("c", float(exponent))),
+    )

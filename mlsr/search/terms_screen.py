@@ -125,7 +125,7 @@ class Screen:
         """Return what each candidate adds to the description, and whether it brings a new column."""
         library = self.regression.library
         fresh = (library.columns[:, None] != np.array(columns_of(current.terms), dtype=int)).all(axis=1)
-        naming = self.regression.column_costs[library.columns] * fresh
+        naming = self.regression.column_cost * fresh
         costs = library.costs + naming
         pairs = costs[self.left, None] + costs[self.right] - self.same_column * naming[self.right]
         grown = np.array([sum(map(factor_cost, stem)) for stem in stems])[:, None] + costs

@@ -23,8 +23,6 @@ REWEIGHTINGS = 3
 SERIES_RESOLUTION = 1e-3
 SERIES_TERMS = 3
 ROUNDING = 1e-9
-# Nats for each place further down the list of allowed variables: only enough to settle exact ties.
-PREFERENCE = 0.002
 
 
 def input_cost(n_variables: int) -> float:
@@ -65,12 +63,11 @@ class Observations:
     def regression(
         self, target: int, allowed: tuple[int, ...], weights: np.ndarray | float = 1.0, resolution: float = RESOLUTION
     ) -> Regression:
-        """Set up the fitting of one variable. Ties go to the variables that come first in ``allowed``."""
+        """Set up the fitting of one variable."""
         y = self.values[target]
-        costs = np.full(len(self.values), input_cost(len(self.values)))
-        costs[list(allowed)] += PREFERENCE * np.arange(len(allowed))
+        cost = input_cost(len(self.values))
         weights = self.weights * tail_weights(y) * weights
-        return Regression(self.library.restrict(allowed), y, weights, self.group, costs, resolution)
+        return Regression(self.library.restrict(allowed), y, weights, self.group, cost, resolution)
 
 
 @dataclass(frozen=True)
@@ -100,9 +97,7 @@ class Explanation:
     def of(cls, regression: Regression, solution: Solution) -> "Explanation":
         """Keep what matters of a solution, with a misfit that compares between different weights."""
         misfit = float(solution.misfit - np.log(regression.root).sum())
-        costs = regression.column_costs
-        length = float(solution.length - (costs - costs.min())[list(columns_of(solution.terms))].sum())
-        exact = solution.error < regression.resolution
+        length, exact = float(solution.length), solution.error < regression.resolution
         return cls(solution.terms, regression.coefficients(solution), misfit, length, solution.error, exact)
 
     @cached_property

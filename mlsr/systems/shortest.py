@@ -111,9 +111,7 @@ class GraphSearch:
         return [(source, target) for target in self.states for source in self.graph[target].inputs]
 
     def _ask(self, state: int, allowed: Iterable[int]) -> Explanation:
-        # Of two equal explanations, the one nearer the stimuli wins.
-        order = {node: position for position, node in enumerate(self.graph)}
-        question = state, tuple(sorted(allowed, key=lambda node: (order.get(node, -1), node)))
+        question = state, tuple(sorted(allowed))
         if question not in self._answers:
             self._answers[question] = explain(self.data, question)
         return self._answers[question]
@@ -136,8 +134,20 @@ class GraphSearch:
             # Long equations go first: they are the ones that spell out what another variable already holds.
             changed = [self._refit(state) for state in sorted(self.states, key=lambda s: -self.graph[s].length)]
             changed += [self._reverse(source, target) for source, target in self._edges() if source in self.graph]
-            if not any(changed):
+            if not any(changed) and not any([self._lower(*edge) for edge in self._edges()]):
                 break
+
+    def _lower(self, source: int, target: int) -> bool:
+        """Replace an input by one nearer the stimuli, if the equation is as good: of equal graphs, take the flatter."""
+        own = self.graph[target].inputs
+        if source not in own or source not in self.graph or not self._has_stand_in(source, target):
+            return False
+        layers = depths(inputs_of(self.graph))
+        lower = {node for node in self._allowed(target, self.graph) if layers.get(node, 0) < layers[source]}
+        new = self._ask(target, lower.union(own) - {source})
+        if as_good := len(new.inputs) <= len(own) and new.score < self.graph[target].score + MARGIN / 10:
+            self._adopt({target: new})
+        return as_good
 
     def _refit(self, state: int) -> bool:
         """Search again among all variables that do not depend on a state."""
