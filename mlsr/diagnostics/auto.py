@@ -16,8 +16,14 @@ from mlsr.formula.table import column, is_missing
 from mlsr.parallel import Runner
 from mlsr.search.ranking import Ranking
 
+Specs = dict[str | None, ModelSpec]
+
 # Every numeric predictor that matters outscores a modest true level, so the list must be generous.
 SHORTLIST = 8
+FINALISTS = 2
+HEATS_EFFORT = 0.15
+# Shares of a time limit. The rest is for searching again, with other rows or another method.
+HEATS_TIME, FINAL_TIME = 0.3, 0.5
 # A sparse column may not cost the comparison more than this share of its rows.
 MOST_ROWS_LOST = 0.5
 # Scores are deviances. Beside this margin, a level pays for being the best of several.
@@ -31,35 +37,56 @@ def choose_level(
     frame = as_frame(data)
     table = rank_candidates(formula, frame, settings.seed, runner, **spec_options)
     specs, rows = _shortlist(formula, frame, table, settings, spec_options)
+    rivals = {
+        name: spec if len(spec.y) == len(rows) else _on_rows(spec.formula, frame, rows, spec_options)
+        for name, spec in specs.items()
+    }
     # Only the default method's score is comparable between levels.
     contest = replace(settings, method="mixed", aggregate="harmonic")
-    n_stages = len(specs) + (contest != settings or any(len(spec.y) > len(rows) for spec in specs.values()))
-    if settings.time_limit is not None:
-        contest = replace(contest, time_limit=settings.time_limit / n_stages)
-
-    rankings = {}
-    for number, (name, spec) in enumerate(specs.items()):
-        with runner.stage(number, n_stages):
-            same_rows = spec if len(spec.y) == len(rows) else _on_rows(spec.formula, frame, rows, spec_options)
-            rankings[name] = search.search(same_rows, for_spec(contest, same_rows), runner)
+    with runner.stage(0, 3):
+        finalists = _finalists(rivals, _with_time(contest, HEATS_TIME), runner)
+    with runner.stage(1, 3):
+        rankings = _search_each(finalists, _with_time(contest, FINAL_TIME), runner)
     scores = {name: ranking.candidates[0].score for name, ranking in rankings.items()}
     charge = MARGIN + 2 * np.log(len(table))
     differing = [name for name in scores if name is None or _groups_differ(rankings[name])]
-    winner = min(differing or scores, key=lambda name: scores[name] + (name is not None) * charge)
+    winner = min(differing, key=lambda name: scores[name] + (name is not None) * charge)
 
     spec, ranking = specs[winner], rankings[winner]
-    if settings.method != contest.method or len(spec.y) > len(rows):
-        with runner.stage(n_stages - 1, n_stages):
-            ranking = search.search(spec, for_spec(replace(settings, time_limit=contest.time_limit), spec), runner)
+    if settings != contest or spec is not rivals[winner]:
+        with runner.stage(2, 3):
+            ranking = _search_each({winner: spec}, _with_time(settings, 1 - HEATS_TIME - FINAL_TIME), runner)[winner]
     return spec, replace(ranking, notes=(_verdict(winner, scores, table, len(rows)), *ranking.notes))
+
+
+def _finalists(specs: Specs, settings: Settings, runner: Runner) -> Specs:
+    """Keep the single level, and the levels that a brief search favours."""
+    levels: Specs = {name: spec for name, spec in specs.items() if name is not None}
+    if len(levels) <= FINALISTS:
+        return specs
+    heats = _search_each(levels, replace(settings, effort=HEATS_EFFORT * settings.effort), runner)
+    best = sorted(heats, key=lambda name: (not _groups_differ(heats[name]), heats[name].candidates[0].score))
+    return {name: specs[name] for name in (None, *best[:FINALISTS])}
+
+
+def _search_each(specs: Specs, settings: Settings, runner: Runner) -> dict[str | None, Ranking]:
+    rankings = {}
+    for number, (name, spec) in enumerate(specs.items()):
+        with runner.stage(number, len(specs)):
+            rankings[name] = search.search(spec, for_spec(_with_time(settings, 1 / len(specs)), spec), runner)
+    return rankings
+
+
+def _with_time(settings: Settings, share: float) -> Settings:
+    return settings if settings.time_limit is None else replace(settings, time_limit=share * settings.time_limit)
 
 
 def _shortlist(
     formula: str, frame: pd.DataFrame, table: pd.DataFrame, settings: Settings, options: dict[str, Any]
-) -> tuple[dict[str | None, ModelSpec], np.ndarray]:
+) -> tuple[Specs, np.ndarray]:
     """Return the specs to fit, by level (None for a single one), and the rows that all of them have."""
     single = build_spec(with_level(formula, None, frame), frame, **options)
-    specs: dict[str | None, ModelSpec] = {None: single}
+    specs: Specs = {None: single}
     rows = single.positions
     # A predictor that the settings speak of must stay a predictor.
     demanded = {*settings.require, *settings.increasing, *settings.decreasing}
