@@ -1,5 +1,6 @@
-"""The default search's walk through structures: linear models, the paper's space and seeds, then rounds of growth."""
+"""The default search's walk through structures: linear models, seeds and swept spaces, then rounds of growth."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from itertools import chain, zip_longest
 
@@ -13,19 +14,22 @@ from mlsr.search.refinement import promote, with_variances
 from mlsr.search.screening import screen, screening_sample, sweep_spaces
 from mlsr.search.terms import grow_terms
 from mlsr.structures.growth import neighbours, uses_only
-from mlsr.structures.normal import Form, Undefined, normal_form
 from mlsr.structures.length import describe
-from mlsr.structures.spelling import anonymous, as_tree
+from mlsr.structures.normal import Form, Undefined, normal_form
+from mlsr.structures.spelling import anonymous, as_tree, write
 from mlsr.structures.tree import LEAVES, Tree
 
-_WORK = 400_000  # rows screened, summed over structures
+_WORK = 300_000  # rows screened in growth, summed over structures
+_ROUNDS_IN_THE_WORK = 3
 _OVERHEAD_IN_ROWS = 60
 _VARYING_COST = 3.0
 _GAIN = 2.0
-_SLACK = 6.0
+_SLACK = 8.0
 _PARENTS = 4
-_PROMOTED = 9
+_PROMOTED = 8
 _LEADERS = 3
+_SURELY_A_LAW = 26.0
+_PRECISE = 10.0
 
 
 def _count(tree: Tree) -> int:
@@ -41,7 +45,7 @@ def _unsigned(tree: Tree, everywhere: bool) -> Tree:
 
 
 class Exploration:
-    """The structures fitted so far, the variance model that suits the best, and the means to find more."""
+    """The structures fitted so far, best first, the variance model that suits the best, and the means to find more."""
 
     def __init__(self, problem: Problem, runner: Runner, deadline: Deadline) -> None:
         self.problem, self.runner, self.deadline = problem, runner, deadline
@@ -52,7 +56,8 @@ class Exploration:
         self._seen: set[Form] = set()
         self._fitted: set[Tree] = set()
         self._expanded: set[Tree] = set()
-        self._work = self._precision = 0.0
+        self._simplified: set[Tree] = set()
+        self._precision = 0.0
 
     def _form(self, tree: Tree) -> Form:
         return normal_form(anonymous(tree, self.problem.positive))
@@ -60,51 +65,83 @@ class Exploration:
     def _charge(self, tree: Tree) -> float:
         return self.problem.length(tree, self._precision) + _count(tree) * (self.problem.parameter_cost + _VARYING_COST)
 
-    def _is_allowed(self, form: Form, tree: Tree) -> bool:
+    def _is_allowed(self, tree: Tree) -> bool:
         problem, own = self.problem, describe(tree, 1)
         too_large = own.size > problem.settings.max_size or own.n_parameters > problem.settings.max_parameters
         if too_large or own.n_parameters + len(problem.linear) == 0:
             return False
-        return uses_only(form, problem.operators) and problem.has_required(tree)
+        return uses_only(tree, problem.operators)
 
-    def _is_new(self, form: Form, tree: Tree, most: float = np.inf) -> bool:
-        """Tell whether a structure is untried, within the user's limits and charged at most ``most``; note it if so."""
-        if form in self._seen or self._charge(tree) > most:
-            return False
-        self._seen.add(form)
-        return self._is_allowed(form, tree)
+    def _untried(self, forms: Sequence[Form]) -> list[Tree]:
+        """Spell the forms that are new and within the user's limits, and note them as tried."""
+        fresh = [form for form in dict.fromkeys(forms) if form not in self._seen and self._is_allowed(write(form))]
+        self._seen.update(fresh)
+        return [tree for tree in map(as_tree, fresh) if self.problem.has_required(tree)]
 
-    def fit(self, trees: list[Tree], starts: list[np.ndarray] | None = None) -> list[Entry]:
-        """Give structures a full fit, and rank them among the rest."""
-        tasks = [(tree, self.variance, start) for tree, start in zip_longest(trees, starts or [])]
-        self._fitted.update(trees)
-        entries = self.runner.map(promote, self.problem, tasks)
-        self._rank(self.entries + entries)
-        return entries
+    def _spread(self, ranked: Sequence[Tree], count: int) -> list[int]:
+        """Choose places in a ranking: the best few, then each that is shorter than all above it, front after front."""
+        chosen, rest = list(range(min(count // 4, len(ranked)))), list(range(count // 4, len(ranked)))
+        while rest and len(chosen) < count:
+            front, shortest = [], np.inf
+            for place in rest:
+                if (charge := self._charge(ranked[place])) < shortest - 1:
+                    front.append(place)
+                    shortest = charge
+            chosen += front[: max(count // 2, 2)]
+            rest = [place for place in rest if place not in chosen]
+        return chosen[:count]
 
     def _rank(self, entries: list[Entry]) -> None:
-        sound = [entry for entry in entries if entry.score < np.inf and self.problem.has_required(entry.tree)]
+        limit = self.problem.settings.max_parameters
+        sound = [
+            e for e in entries if e.score < np.inf and self.problem.has_required(e.tree) and _count(e.tree) <= limit
+        ]
         self.entries = sorted(sound, key=lambda entry: entry.score)
         if self.entries:
             self._precision = precision_of(self.problem, self.entries[0].solution)
 
-    def reconsider_variance(self) -> None:
-        """Switch to the variance model that suits the best structure."""
+    def fit(self, trees: list[Tree], starts: Sequence[np.ndarray] = ()) -> list[Entry]:
+        """Give structures a full fit, and rank them among the rest."""
+        self._fitted.update(trees)
+        tasks = [(tree, self.variance, start) for tree, start in zip_longest(trees, starts)]
+        entries = self.runner.map(promote, self.problem, tasks)
+        before = self.entries[0] if self.entries else None
+        self._rank(self.entries + entries)
+        if self.entries and self.entries[0] is not before and len(self.problem.variances) > 1:
+            self._reconsider_variance()
+        return entries
+
+    def _reconsider_variance(self) -> None:
+        problem, best = self.problem, self.entries[0]
+        best = with_variances(problem, (best.solution, best.tree, problem.variances))
+        if (variance := best.solution.mixing.variance) != self.variance and best.score < np.inf:
+            self.variance = variance
+            kept = [self.entries[place] for place in self._spread([entry.tree for entry in self.entries], _PROMOTED)]
+            refitted = self.runner.map(with_variances, problem, [(e.solution, e.tree, (variance,)) for e in kept])
+            self._rank([entry for entry in self.entries if entry not in kept] + refitted)
+
+    def _screen(self, trees: list[Tree], n_promoted: int) -> None:
+        if not trees:
+            return
         problem = self.problem
-        if len(problem.variances) > 1 and self.entries:
-            best = with_variances(problem, (self.entries[0].solution, self.entries[0].tree, problem.variances))
-            if (variance := best.solution.mixing.variance) != self.variance and best.score < np.inf:
-                self.variance, kept = variance, self._varied(self.entries, _PROMOTED)
-                refitted = self.runner.map(with_variances, problem, [(e.solution, e.tree, (variance,)) for e in kept])
-                self._rank([entry for entry in self.entries if entry not in kept] + refitted)
+        sample, variance = screening_sample(problem, (self.entries or self.linear)[0])
+        self.n_structures += len(trees)
+        deviances, starts = screen(problem, sample, variance, trees, self.runner)
+        # A sample holds only a share of the evidence, and so pays only part of the charge.
+        scores = deviances + np.sqrt(sample.n / problem.sample.n) * np.array([self._charge(tree) for tree in trees])
+        order = np.argsort(scores, kind="stable")[: min(np.isfinite(scores).sum(), 200)].tolist()
+        for _ in range(3):  # poles and demands on the shape show only in a full fit
+            chosen = [order[place] for place in self._spread([trees[place] for place in order], n_promoted)]
+            entries = self.fit([trees[place] for place in chosen], [starts[place] for place in chosen])
+            order = [place for place in order if place not in chosen]
+            if 3 * sum(entry.score < np.inf and not entry.has_pole for entry in entries) >= len(entries):
+                break
 
     def fit_linear_models(self) -> None:
         """Fit the linear mixed model, and drop its predictors one by one down to the constant."""
         problem = self.problem
-        kept = [
-            c for c in independent_columns(problem.sample, problem.linear + problem.columns) if c in problem.columns
-        ]
-        trials = [sorted(kept)]
+        usable = independent_columns(problem.sample, problem.linear + problem.columns)
+        trials = [sorted(column for column in usable if column in problem.columns)]
         while trials:
             trees = [linear_tree(trial) for trial in trials]
             self._seen.update(map(self._form, trees))
@@ -114,78 +151,54 @@ class Exploration:
             self.linear.append(entries[place])
             kept = trials[place]
             trials = [[other for other in kept if other != c] for c in kept if c not in problem.demands.required]
-        limit = problem.settings.max_parameters
-        if limit < _count(self.linear[0].tree):
-            self.entries = [entry for entry in self.entries if _count(entry.tree) <= limit]
-        self.reconsider_variance()
+
+    def _try_found(self, swept: list[list[Tree]], seeds: list[Tree]) -> None:
+        trees, leaders = list(seeds), []
+        for found in swept:
+            forms = []
+            for tree in (each for tree in found for each in (_unsigned(tree, True), _unsigned(tree, False))):
+                with suppress(Undefined):
+                    forms.append(self._form(tree))
+            own = self._untried(forms)
+            leaders, trees = leaders + own[:_LEADERS], trees + own[_LEADERS:]
+        # Least squares in each group has no trouble with poles or with groups that differ wildly; the screen may.
+        self.fit(leaders)
+        self._screen(trees, _PROMOTED + 2)
+
+    def _sweep(self, further: bool) -> list[list[Tree]]:
+        swept, count = sweep_spaces(self.problem, self.linear[0], further, self.runner)
+        self.n_structures += count - sum(map(len, swept))
+        return swept
 
     def try_seeds(self, curves: list[Tree]) -> None:
-        """Screen textbook curves, the best of the paper's space and, in a wide table, sums of terms."""
-        problem = self.problem
-        swept, n_swept = sweep_spaces(problem, self.linear[0], self.runner)
-        self.n_structures += n_swept - sum(map(len, swept))
+        """Screen textbook curves, the best of the swept spaces and, in a wide table, sums of terms."""
+        problem, swept = self.problem, self._sweep(further=False)
         if len(problem.columns) > EXHAUSTIVE_COLUMNS:
             x, y, root_weights, _ = problem.sample.working
             codes = problem.sample.codes if problem.grouped else None
             sums = grow_terms(x, y, root_weights**2, codes, problem.columns, operators=problem.operators)
             swept.append([each.tree for each in reversed(sums)])
-        trees, leaders = [tree for tree in curves if self._is_new(self._form(tree), tree)], []
-        for found in swept:
-            own = []
-            for tree in (each for tree in found for each in (_unsigned(tree, True), _unsigned(tree, False))):
-                with suppress(Undefined):
-                    if self._is_new(form := self._form(tree), as_tree(form)):
-                        own.append(as_tree(form))
-            trees += own[_LEADERS:]
-            leaders += own[:_LEADERS]
-        # Least squares in each group has no trouble with poles or with groups that differ wildly; the screen may.
-        self.fit(leaders)
-        self.reconsider_variance()
-        self._screen(trees, _PROMOTED + 3, everything=True)
+        seeds = [tree for tree in curves if self._is_allowed(tree) and problem.has_required(tree)]
+        self._seen.update(map(self._form, seeds))
+        self._try_found(swept, seeds)
 
-    def simplify(self) -> None:
-        """Give a full fit to the best structure's simpler neighbours, while that finds a better one."""
-        while self.entries:
-            best = self.entries[0]
-            trees = [as_tree(form) for form in neighbours(self._form(best.tree), ())]
-            fresh = [tree for tree in trees if tree not in self._fitted and self._is_allowed(self._form(tree), tree)]
-            self._screen([tree for tree in fresh if self._charge(tree) < self._charge(best.tree)], 3, everything=True)
-            if self.entries[0].tree == best.tree:
-                return
+    def _simplify(self) -> None:
+        """Try the best structure's simpler neighbours, even those that a screen passed over, while one is better."""
+        while self.entries and (best := self.entries[0].tree) not in self._simplified:
+            self._simplified.add(best)
+            trees = map(as_tree, neighbours(self._form(best), (), self.problem.operators))
+            fresh = [tree for tree in trees if tree not in self._fitted and self._charge(tree) < self._charge(best)]
+            self._screen([tree for tree in fresh if self._is_allowed(tree) and self.problem.has_required(tree)], 2)
 
-    def _varied(self, ranked: list, count: int) -> list:
-        """Take the best few, then the best with each count of parameters, then the next best of each, and so on."""
-        by_count: dict[int, list] = {}
-        leaders = count // 3 + 1
-        for item in ranked[leaders:]:
-            by_count.setdefault(_count(item.tree if isinstance(item, Entry) else item), []).append(item)
-        rest = [item for item in chain.from_iterable(zip_longest(*by_count.values())) if item is not None]
-        return (ranked[:leaders] + rest)[:count]
-
-    def _screen(self, trees: list[Tree], n_promoted: int, everything: bool = False) -> None:
-        problem = self.problem
-        sample, variance = screening_sample(problem, (self.entries or self.linear)[0])
-        cost = sample.n + _OVERHEAD_IN_ROWS
-        if not everything:
-            trees = trees[: max(int(problem.settings.effort * _WORK / 2.5 / cost), 20)]
-        if not trees:
-            return
-        self._work += cost * len(trees)
-        self.n_structures += len(trees)
-        deviances, starts = screen(problem, sample, variance, trees, self.runner)
-        # A sample holds only a share of the evidence, and so pays only part of the charge.
-        scores = deviances + np.sqrt(sample.n / problem.sample.n) * np.array([self._charge(tree) for tree in trees])
-        start_of = {
-            trees[place]: starts[place] for place in np.argsort(scores, kind="stable") if scores[place] < np.inf
-        }
-        ranked = list(start_of)
-        for _ in range(3):  # poles and demands on the shape show only in a full fit
-            chosen = self._varied(ranked, n_promoted)
-            entries = self.fit(chosen, [start_of[tree] for tree in chosen])
-            ranked = [tree for tree in ranked if tree not in chosen]
-            if 3 * sum(entry.score < np.inf and not entry.behaviour.pole for entry in entries) >= len(entries):  # type: ignore[union-attr]
-                break
-        self.reconsider_variance()
+    def _children(self, parents: list[Tree], most: float, count: int) -> list[Tree]:
+        """Take the parents' shortest untried neighbours in turn, up to a charge of ``most``."""
+        problem, families = self.problem, []
+        leaves = tuple(("x", column, column in problem.positive) for column in (*problem.columns, *problem.origins))
+        for parent in parents:
+            forms = [f for f in neighbours(self._form(parent), leaves, problem.operators) if f not in self._seen]
+            charges = [self._charge(write(form)) for form in forms]
+            families.append([forms[place] for place in np.argsort(charges, kind="stable") if charges[place] <= most])
+        return self._untried([form for form in chain.from_iterable(zip_longest(*families)) if form][:count])
 
     def grow(self) -> None:
         """Screen the neighbours of good structures, round after round, until the work is spent or nothing improves.
@@ -193,28 +206,27 @@ class Exploration:
         Once a round has brought no gain, the best fit is taken to be near the noise, and only structures that are
         about as short can still beat it.
         """
-        problem, stalled = self.problem, 0
-        leaves = tuple(("x", column, column in problem.positive) for column in (*problem.columns, *problem.origins))
-        budget = problem.settings.effort * _WORK
-        while self.entries and self._work < budget and not self.deadline.passed(0.7):
+        problem, budget = self.problem, self.problem.settings.effort * _WORK
+        work, stalled, swept_further = 0.0, 0, False
+        while self.entries and work < budget and not self.deadline.passed(0.7):
             best = self.entries[0]
-            if stalled >= min(_count(best.tree), 4):
+            long = problem.length(best.tree, self._precision) > _SURELY_A_LAW
+            if work and long and self._precision > _PRECISE and not swept_further:
+                swept_further = True  # a long structure that fits precise data may be mimicking a shorter one
+                self._try_found(self._sweep(further=True), [])
+            elif stalled >= (3 if long else 1 + (self._precision > _PRECISE and _count(best.tree) > 1)):
                 return
-            exact = np.median(best.solution.variances) < 2 * problem.sample.least_variance
-            most = self._charge(best.tree) + (0 if exact else _SLACK) if stalled or exact else np.inf
-            open_entries = [e for e in self.entries if e.tree not in self._expanded and self._charge(e.tree) <= most]
-            parents = self._varied(open_entries, _PARENTS if stalled or _count(best.tree) > 2 else 2)
-            self._expanded.update(parent.tree for parent in parents)
-            trees = []
-            for parent in parents:
-                forms = neighbours(self._form(parent.tree), leaves)
-                trees.append([tree for form in forms if self._is_new(form, tree := as_tree(form), most)])
-            trees = [sorted(own, key=self._charge) for own in trees]
-            self._screen([tree for tree in chain.from_iterable(zip_longest(*trees)) if tree], _PROMOTED)
-            if not self.entries:
-                return
-            winner = self.entries[0]
-            gained = winner.tree != best.tree and winner.score < best.score - _GAIN
-            stalled = 0 if gained else stalled + 1
-            self.simplify()
-            self.runner.advance(0.1 + 0.6 * self._work / budget, "growing structures")
+            else:
+                exact = np.median(best.solution.variances) < 2 * problem.sample.least_variance
+                most = self._charge(best.tree) + (0 if exact else _SLACK) if stalled or exact else np.inf
+                trees = [e.tree for e in self.entries if e.tree not in self._expanded and self._charge(e.tree) <= most]
+                parents = [trees[place] for place in self._spread(trees, _PARENTS if stalled or long else 3)]
+                self._expanded.update(parents)
+                cost = screening_sample(problem, best)[0].n + _OVERHEAD_IN_ROWS
+                children = self._children(parents, most, max(int(budget / _ROUNDS_IN_THE_WORK / cost), 20))
+                work += cost * max(len(children), 1)
+                self._screen(children, _PROMOTED)
+                gained = self.entries[0].tree != best.tree and self.entries[0].score < best.score - _GAIN
+                stalled = 0 if gained else stalled + 1
+            self._simplify()
+            self.runner.advance(0.1 + 0.6 * min(work / budget, 1), "growing structures")

@@ -97,6 +97,8 @@ def _risks(tree: Tree) -> list[tuple[Tree, Tree]]:
             base, exponent = (node[2], ()) if node[0] == "div" else node[1:]
             if not (exponent and exponent[0] == "c" and exponent[1] > 0):
                 risks += [(part, exponent) for part in _factors(base) if columns(part)]
+        elif node[0] == "log" and columns(node):
+            risks.append((node[1], ()))
     return risks
 
 
@@ -112,7 +114,7 @@ def examine(tree: Tree, curves: np.ndarray, probe: Probe, demands: Demands) -> B
         for part, exponent in risks:
             base = values[parts.index(part)]
             harmful = values[parts.index(exponent)].min(axis=1) < 0 if exponent else True
-            if (harmful & (base[:, :inside].min(axis=1) < 0) & (base[:, :inside].max(axis=1) > 0)).any():
+            if (harmful & (base[:, :inside].min(axis=1) <= 0) & (base[:, :inside].max(axis=1) >= 0)).any():
                 pole = part
             elif (harmful & (base.min(axis=1) < 0) & (base.max(axis=1) > 0)).any():
                 flare = np.inf
@@ -139,7 +141,7 @@ def pole_notes(behaviour: Behaviour, spec: ModelSpec, tree: Tree, curves: np.nda
     used = sorted(columns(behaviour.pole))
     for theta in curves:
         values = evaluate_parts(tree, [behaviour.pole], inside, theta[None], np.zeros(probe.n_inside, int))[1]
-        if not np.isfinite(values).all() or (behaviour.pole != tree and values.min() < 0 < values.max()):
+        if not np.isfinite(values).all() or (behaviour.pole != tree and values.min() <= 0 <= values.max()):
             break
     point = np.argmin(np.where(np.isfinite(values), np.abs(values), -1))
     place = ", ".join(f"{spec.names[column]} = {inside[column, point]:.3g}" for column in used)

@@ -13,7 +13,7 @@ from mlsr.parallel import Runner
 from mlsr.search.budget import Deadline
 from mlsr.search.exploration import Exploration
 from mlsr.search.guards import pole_notes
-from mlsr.search.problem import Entry, Problem, curves_of, pose
+from mlsr.search.problem import Entry, Problem, curves_of, judge, pose
 from mlsr.search.ranking import Candidate, Ranking
 from mlsr.search.refinement import carry_over, refine
 from mlsr.structures.program import linear_parameters
@@ -22,13 +22,15 @@ from mlsr.structures.tree import Tree, n_parameters, size, substitute
 
 _EXPLORED = (40, 1500)  # groups and rows
 _SETTLED = (400, 10_000)
-_FINALISTS = 8
+_FINALISTS = 7
+_WITHIN_REACH = 25.0
 _FINALISTS_ON_LARGE_TABLES = 4
 
 
-def _settle(shared: tuple[Problem, bool], entry: Entry) -> Entry:
-    problem, moved = shared
-    return refine(problem, carry_over(problem, entry, final=False) if moved else entry)
+def _settle(shared: tuple[Problem, bool], task: tuple[Entry, bool]) -> Entry:
+    (problem, moved), (entry, contends) = shared, task
+    entry = carry_over(problem, entry, final=not contends) if moved else entry
+    return refine(problem, entry) if contends else judge(problem, entry.tree, entry.solution, settled=True, final=True)
 
 
 def _candidate(shared: tuple[Problem, ModelSpec], entry: Entry) -> Candidate:
@@ -88,7 +90,11 @@ def search_mixed(spec: ModelSpec, settings: Settings, runner: Runner) -> Ranking
         exploration.grow()
     finalists = _finalists(exploration, offered_entries, 2 if deadline.reached else _FINALISTS)
     runner.advance(0.7, "settling the finalists")
-    entries = _ranked(runner.map(_settle, (settled, settled is not explored), finalists))
+    # Settling gains little, so those far behind are only carried over, as runners-up.
+    reach = min((entry.score for entry in finalists), default=np.inf) + _WITHIN_REACH + 0.05 * explored.sample.n
+    constrained = bool(whole.group_level or whole.demands.monotone or whole.demands.positive)
+    tasks = [(entry, constrained or entry.score <= reach) for entry in finalists]
+    entries = _ranked(runner.map(_settle, (settled, settled is not explored), tasks))
     if settled is not whole:
         runner.advance(0.8, "fitting all rows")
         entries = _ranked(runner.map(carry_over, whole, entries[:_FINALISTS_ON_LARGE_TABLES]))

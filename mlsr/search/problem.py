@@ -27,7 +27,7 @@ EXHAUSTIVE_COLUMNS = 3
 GROWTH_COLUMNS = 6
 _READABLE_LENGTH = 31.0
 _SHARE_PER_SYMBOL = 0.02
-_COINCIDENCE_COST = 5.0
+_COINCIDENCE_COST = 7.0
 _PRECISE = 9.0
 _CURVES_PROBED = 24
 _ROWS_FOR_RELEVANCE = 20_000
@@ -119,6 +119,10 @@ class Entry:
     solution: Solution
     score: float
     behaviour: Behaviour | None
+
+    @property
+    def has_pole(self) -> bool:
+        return self.behaviour is not None and self.behaviour.pole is not None
 
 
 def curves_of(solution: Solution, most: int | None = None) -> np.ndarray:

@@ -22,7 +22,7 @@ _ROWS_IN_A_TASK = 4000
 _FEW_GROUPS = 5
 _SURVIVORS = (50, 12)
 _SMALL_SPACE = 600
-_UNIT_FREE = (700, 2000, 1500)  # structures, for one, two and three columns
+_UNIT_FREE = ((500, 2500), (1200, 9000), (1200, 9000))  # where each sweep ends, for one, two and three columns
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,8 +60,11 @@ def _sweep(problem: Problem, space: Space, chosen: list[int], rest: np.ndarray, 
     return [substitute(space.trees[number], renamed) for number in numbers]
 
 
-def sweep_spaces(problem: Problem, linear: Entry, runner: Runner) -> tuple[list[list[Tree]], int]:
-    """Return the best of the paper's space and of the unit-free space, and how many structures they hold."""
+def sweep_spaces(problem: Problem, linear: Entry, further: bool, runner: Runner) -> tuple[list[list[Tree]], int]:
+    """Return the best of each space, and how many structures the spaces hold.
+
+    They are the paper's space and the shortest unit-free structures or, going ``further``, the next shortest.
+    """
     settings, raw = problem.settings, list(problem.columns[:EXHAUSTIVE_COLUMNS])
     rest = np.zeros(len(problem.sample.rows.x))
     rest[list(problem.linear)] = linear.solution.fixed[len(linear.solution.fixed) - len(problem.linear) :]
@@ -71,12 +74,12 @@ def sweep_spaces(problem: Problem, linear: Entry, runner: Runner) -> tuple[list[
     found, count = [], 0
     for chosen in [raw] if shifted == raw else [raw, shifted]:
         positive = tuple(column in problem.positive for column in chosen)
-        for space in (
-            exhaustive_space(len(chosen), settings.operators or PAPER_OPERATORS, settings.head),
-            unit_free_space(positive, problem.operators, int(_UNIT_FREE[len(chosen) - 1] * settings.effort) + 20),
-        ):
-            found.append(_sweep(problem, space, chosen, rest, runner))
-            count += len(space.trees)
+        cuts = [int(cut * settings.effort) + 20 for cut in _UNIT_FREE[len(chosen) - 1]]
+        spaces = [unit_free_space(positive, problem.operators, *(cuts if further else (0, cuts[0])))]
+        if not further:
+            spaces.insert(0, exhaustive_space(len(chosen), settings.operators or PAPER_OPERATORS, settings.head))
+        found += [_sweep(problem, space, chosen, rest, runner) for space in spaces if space.trees]
+        count += sum(len(space.trees) for space in spaces)
     return found, count
 
 

@@ -3,13 +3,15 @@
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import lru_cache
+from itertools import chain
 
-from mlsr.structures.normal import ANY, FREE, Form, Undefined, normal_form
+from mlsr.structures.normal import ANY, FREE, Form, Undefined, combine, normal_form
 from mlsr.structures.space import OPERATORS
 from mlsr.structures.spelling import write
-from mlsr.structures.tree import LEAVES, Tree, nodes
+from mlsr.structures.tree import LEAVES, Tree
 
 _ONE: Tree = ("c", 1.0)
+_SYMBOLS = {name: symbol for symbol, name in OPERATORS.items()} | {"pow": "**", "neg": "-"}
 
 
 def _times(left: Tree, right: Tree) -> Tree:
@@ -65,30 +67,33 @@ def _replacements(part: Tree, leaves: tuple[Tree, ...], outer: bool) -> Iterator
             yield ("div", part, ("add", _ONE, _times(FREE, ("pow", x, ("c", 2.0)))))
 
 
-def _edits(tree: Tree, leaves: tuple[Tree, ...], outer: bool) -> Iterator[Tree]:
-    yield from _simpler(tree)
-    if leaves:
-        yield from _replacements(tree, leaves, outer)
+@lru_cache(maxsize=4096)
+def _edits(tree: Tree, leaves: tuple[Tree, ...], operators: tuple[str, ...], outer: bool) -> tuple[Form, ...]:
+    found: dict[Form, None] = {}
+    for whole in chain(_simpler(tree), _replacements(tree, leaves, outer) if leaves else ()):
+        with suppress(Undefined):
+            if not _operators_in(whole) & ({"sin", "cos"} - set(operators)):
+                found[normal_form(whole)] = None
     if tree[0] not in LEAVES:
-        for place in range(1, len(tree)):
-            for edited in _edits(tree[place], leaves, outer and tree[0] in ("add", "sub")):
-                yield (*tree[:place], edited, *tree[place + 1 :])
+        children = [normal_form(child) for child in tree[1:]]
+        for place, child in enumerate(tree[1:]):
+            for edited in _edits(child, leaves, operators, outer and tree[0] in ("add", "sub")):
+                with suppress(Undefined):
+                    found[combine(tree[0], *children[:place], edited, *children[place + 1 :])] = None
+    return tuple(filter(_has_no_stray_number, found))
 
 
 @lru_cache(maxsize=100_000)
-def _operators_in(form: Form) -> frozenset[str]:
-    names = set()
-    for node in nodes(write(form)):
-        if node[0] == "pow":
-            names.add("mul" if node[2] == ("c", 2.0) else "spow")
-        elif node[0] not in LEAVES:
-            names.add("sub" if node[0] == "neg" else node[0])
-    return frozenset(names)
+def _operators_in(tree: Tree) -> frozenset[str]:
+    if tree[0] in LEAVES:
+        return frozenset()
+    symbol = "*" if tree[0] == "pow" and tree[2] == ("c", 2.0) else _SYMBOLS[tree[0]]
+    return frozenset({symbol}).union(*map(_operators_in, tree[1:]))
 
 
-def uses_only(form: Form, operators: tuple[str, ...]) -> bool:
-    """Tell whether a form can be written with the operators. A square counts as a product."""
-    return _operators_in(form) <= {OPERATORS[operator] for operator in operators}
+def uses_only(tree: Tree, operators: tuple[str, ...]) -> bool:
+    """Tell whether a tree is written with the operators. A square counts as a product."""
+    return _operators_in(tree).issubset(operators)
 
 
 @lru_cache(maxsize=100_000)
@@ -104,11 +109,6 @@ def _has_no_stray_number(form: Form) -> bool:
     )
 
 
-@lru_cache(maxsize=512)
-def neighbours(form: Form, leaves: tuple[Tree, ...]) -> tuple[Form, ...]:
+def neighbours(form: Form, leaves: tuple[Tree, ...], operators: tuple[str, ...]) -> tuple[Form, ...]:
     """List the forms one move away, over marked columns ``("x", j, is_positive)``; with none, the simpler forms."""
-    found: dict[Form, None] = {}
-    for tree in _edits(write(form), leaves, True):
-        with suppress(Undefined):
-            found[normal_form(tree)] = None
-    return tuple(filter(_has_no_stray_number, found))
+    return _edits(write(form), leaves, operators, True)

@@ -4,6 +4,7 @@ import math
 from functools import lru_cache
 from typing import Any, NamedTuple
 
+from mlsr.structures.normal import FREE
 from mlsr.structures.tree import LEAVES, Tree
 
 _COSTS = {"x": 2.0, "p": 4.0, "neg": 0.5, "add": 1.5, "sub": 1.5, "mul": 1.0, "div": 1.5, "spow": 4.0}
@@ -49,31 +50,35 @@ class _Part(NamedTuple):
     cost: float
     size: int
     n_leaves: int
-    parameters: frozenset[int]
+    n_free: int
+    numbered: frozenset[int]
     dimension: Dimension
     coincidences: int
     has_function: bool
+
+
+_NOTHING = _Part(0.0, 0, 0, 0, frozenset(), None, 0, False)
 
 
 @lru_cache(maxsize=200_000)
 def _walk(tree: Tree) -> _Part:
     op, none = tree[0], frozenset[Any]()
     if op in LEAVES:
-        cost = _COSTS.get(op) or (1.5 if tree[1] in (1, 2) else 3.0)
+        cost = _COSTS.get(op) or (1.5 if tree[1] == 1 else 3.0)
         dimension = None if op == "p" else (frozenset({(tree[1], 1.0)}) if op == "x" else none)
-        return _Part(cost, 1, op == "x", frozenset({tree[1]}) if op == "p" else none, dimension, 0, False)
-    parts = [_walk(child) for child in tree[1:]]
-    left, right = parts[0].dimension, parts[-1].dimension
+        numbered = frozenset({tree[1]}) if op == "p" and tree != FREE else none
+        return _Part(cost, 1, op == "x", tree == FREE, numbered, dimension, 0, False)
+    first, second = _walk(tree[1]), _walk(tree[2]) if len(tree) == 3 else _NOTHING
+    left, right = first.dimension, second.dimension
     fixed_power = op == "pow" and tree[2][0] == "c"
-    function, nested = op in _FUNCTIONS and not fixed_power, any(part.has_function for part in parts)
-    cost = 1.0 if fixed_power else _COSTS.get(op, _FUNCTION_COST) + _NESTING_COST * (function and nested)
+    function, nested = op in _FUNCTIONS and not fixed_power, first.has_function or second.has_function
+    # A square or a cube costs what another function does, its exponent included.
+    cost = -0.5 if fixed_power else _COSTS.get(op, _FUNCTION_COST) + _NESTING_COST * (function and nested)
     clash = False
     if op in ("add", "sub"):
         dimension, clash = right if left is None else left, None not in (left, right) and left != right
-        cost += 1.5 * (tree[1] == ("c", 2.0))
     elif op in ("mul", "div"):
         dimension = _power_product(left, right, 1 if op == "mul" else -1)
-        cost += 1.5 * (tree[1] == ("c", 2.0))
     elif op in ("neg", "sqrt") or fixed_power:
         dimension = _power_product(none, left, tree[2][1] if fixed_power else (0.5 if op == "sqrt" else 1))
     elif op in ("pow", "spow"):
@@ -81,24 +86,26 @@ def _walk(tree: Tree) -> _Part:
     else:
         dimension, clash = none, bool(left) and op != "log"
     return _Part(
-        cost + sum(part.cost for part in parts),
-        1 + sum(part.size for part in parts),
-        sum(part.n_leaves for part in parts),
-        parts[0].parameters | parts[-1].parameters,
+        cost + first.cost + second.cost,
+        1 + first.size + second.size,
+        first.n_leaves + second.n_leaves,
+        first.n_free + second.n_free,
+        first.numbered | second.numbered,
         dimension,
-        clash + sum(part.coincidences for part in parts),
+        clash + first.coincidences + second.coincidences,
         function or nested,
     )
 
 
 @lru_cache(maxsize=100_000)
 def describe(tree: Tree, n_columns: int) -> Description:
-    """Measure a structure in some of ``n_columns`` predictors.
+    """Measure a structure, anonymous or not, in some of ``n_columns`` predictors.
 
     A linear model pays only for naming its terms, which is what lets it win near-ties.
     """
     whole, terms = _walk(tree), _linear_terms(tree)
-    symbols = whole.cost if terms is None else _TERM_COST * (terms + len(whole.parameters))
+    p = whole.n_free + len(whole.numbered)
+    symbols = whole.cost if terms is None else _TERM_COST * (terms + p)
     length = symbols + whole.n_leaves * math.log(n_columns)
     coincidences = whole.coincidences + (whole.dimension is not None)
-    return Description(length, terms is not None, whole.size, len(whole.parameters), coincidences)
+    return Description(length, terms is not None, whole.size, p, coincidences)

@@ -1,6 +1,5 @@
 """Trees as opcodes, and their evaluation."""
 
-from collections import Counter
 from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -9,7 +8,7 @@ import numpy as np
 
 from mlsr.core import evaluator
 from mlsr.core.linearise import Programs, scratch
-from mlsr.structures.tree import BINARY, UNARY, Tree, nodes
+from mlsr.structures.tree import BINARY, LEAVES, UNARY, Tree
 
 _OPCODES = {name: getattr(evaluator, name.upper()) for name in (*BINARY, *UNARY)}
 
@@ -33,18 +32,22 @@ def _scaling_or_added(tree: Tree) -> list[int]:
     return _scaling_or_added(tree[1]) if op in ("div", "neg") else []
 
 
+def _uses(tree: Tree) -> list[int]:
+    if tree[0] in LEAVES:
+        return [tree[1]] if tree[0] == "p" else []
+    return _uses(tree[1]) + _uses(tree[2]) if len(tree) == 3 else _uses(tree[1])
+
+
 def linear_parameters(tree: Tree) -> set[int]:
     """Return a set of parameters in which the tree is jointly linear, so that they can be solved for."""
-    uses = Counter(node[1] for node in nodes(tree) if node[0] == "p")
-    return {k for k in _scaling_or_added(tree) if uses[k] == 1}
+    uses = _uses(tree)
+    return {k for k in _scaling_or_added(tree) if uses.count(k) == 1}
 
 
 def _assemble(tree: Tree, in_columns: bool) -> tuple[Program, dict[Tree, int]]:
     """Also return each subtree's slot. Derivatives are in the parameters or, with ``in_columns``, the columns."""
-    uses = [node[1] for node in nodes(tree) if node[0] == "p"]
-    p = max(uses, default=-1) + 1
-    linear = _scaling_or_added(tree)
-    code = [(evaluator.PARAMETER, 0, k in linear and uses.count(k) == 1, not in_columns) for k in range(p)]
+    p, linear = max(_uses(tree), default=-1) + 1, linear_parameters(tree)
+    code: list[tuple[int, ...]] = [(evaluator.PARAMETER, 0, k in linear, not in_columns) for k in range(p)]
     slots: dict[Tree, int] = {("p", k): k for k in range(p)}
     numbers = {}
 
@@ -62,8 +65,8 @@ def _assemble(tree: Tree, in_columns: bool) -> tuple[Program, dict[Tree, int]]:
             left = emit(node[1])
             right = left if square else emit(node[-1])
             if op in ("pow", "spow") and not square:
-                code.append((evaluator.LOG_ABS, left, left, code[left][3]))  # type: ignore[arg-type]
-            code.append((_OPCODES["mul" if square else op], left, right, code[left][3] or code[right][3]))  # type: ignore[arg-type]
+                code.append((evaluator.LOG_ABS, left, left, code[left][3]))
+            code.append((_OPCODES["mul" if square else op], left, right, code[left][3] or code[right][3]))
         slots[node] = len(code) - 1
         return len(code) - 1
 
@@ -84,8 +87,8 @@ def pack(trees: Sequence[Tree]) -> Programs:
     """Lay the opcodes of several trees end to end, for one call of a kernel."""
     programs = [assemble(tree) for tree in trees]
     return Programs(
-        np.concatenate([program.code for program in programs]),
-        np.concatenate([program.constants for program in programs]),
+        np.concatenate([program.code for program in programs] or [np.zeros((0, 4), np.int64)]),
+        np.concatenate([program.constants for program in programs] or [np.zeros(0)]),
         np.cumsum([0, *(len(program.code) for program in programs)]),
         np.array([program.n_parameters for program in programs], np.int64),
     )

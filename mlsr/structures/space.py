@@ -11,11 +11,10 @@ import numpy as np
 
 from mlsr.core.linearise import Programs
 from mlsr.errors import MlsrError
-from mlsr.structures.length import describe
 from mlsr.structures.normal import FREE, Form, Undefined, combine, normal_form
 from mlsr.structures.program import pack
 from mlsr.structures.spelling import as_tree
-from mlsr.structures.tree import BINARY, Tree
+from mlsr.structures.tree import BINARY, Tree, size
 
 OPERATORS = {"+": "add", "-": "sub", "*": "mul", "/": "div", "**": "spow"} | {
     name: name for name in ("exp", "log", "sqrt", "sin", "cos")
@@ -98,11 +97,11 @@ def exhaustive_space(n_columns: int, operators: tuple[str, ...], head: int) -> S
                 forms[combine(op, *children)] = None
         return forms
 
-    return space_of(form for shape in dict.fromkeys(_shapes(tuple(by_arity), head)) for form in fill(shape))
+    shapes = dict.fromkeys(_shapes(tuple(by_arity), head))
+    return space_of(sorted({as_tree(form): None for shape in shapes for form in fill(shape)}, key=size))
 
 
-def space_of(forms: Iterable[Form]) -> Space:
-    """Gather the distinct forms."""
-    described = {tree: describe(tree, 1) for tree in map(as_tree, forms)}
-    trees = tuple(sorted(described, key=lambda tree: (described[tree].n_parameters, described[tree].size)))
-    return Space(trees, pack(trees), np.array([described[tree].size for tree in trees]))
+def space_of(trees: Iterable[Tree]) -> Space:
+    """Compile some trees."""
+    listed = tuple(trees)
+    return Space(listed, pack(listed), np.array([size(tree) for tree in listed]))

@@ -3,10 +3,9 @@
 from collections import Counter
 from collections.abc import Container
 from functools import lru_cache, reduce
-from itertools import count
 
 from mlsr.structures.normal import ANY, FREE, Form, scaled
-from mlsr.structures.tree import Tree, map_leaves, nodes, renumber
+from mlsr.structures.tree import Tree, map_leaves, nodes
 
 
 def _write_factor(atom: Form, power: int) -> Tree:
@@ -58,11 +57,25 @@ def write(form: Form) -> Tree:
     return tree
 
 
+def numbered(tree: Tree) -> Tree:
+    """Invert ``anonymous``: number the parameters in order of appearance, and drop the columns' marks."""
+    numbers: dict[int, int] = {}
+
+    def visit(node: Tree) -> Tree:
+        op = node[0]
+        if op == "p":
+            return ("p", numbers.setdefault(node[1] if node != FREE else -1 - len(numbers), len(numbers)))
+        if op in ("x", "c"):
+            return node[:2]
+        return (op, visit(node[1]), visit(node[2])) if len(node) == 3 else (op, visit(node[1]))
+
+    return visit(tree)
+
+
 @lru_cache(maxsize=100_000)
 def as_tree(form: Form) -> Tree:
-    """Spell a form as an ordinary tree, with numbered parameters."""
-    fresh = count(-1, -1)
-    return renumber(map_leaves(write(form), lambda leaf: ("p", next(fresh)) if leaf == FREE else leaf[:2]))[0]
+    """Spell a form as an ordinary tree."""
+    return numbered(write(form))
 
 
 def anonymous(tree: Tree, positive: Container[int] = ()) -> Tree:

@@ -28,7 +28,7 @@ def nodes(tree: Tree) -> Iterator[Tree]:
 
 def size(tree: Tree) -> int:
     """Count the nodes."""
-    return sum(1 for _ in nodes(tree))
+    return 1 if tree[0] in LEAVES else 1 + size(tree[1]) + (size(tree[2]) if len(tree) == 3 else 0)
 
 
 def columns(tree: Tree) -> set[int]:
