@@ -137,10 +137,15 @@ def decoys(
     """Whether MLICC, ICC and auto() prefer the true level to three shuffled copies of it."""
     keys = data_sets(setups, cases, runs, seed)
     results = pd.DataFrame(runner.map(_among_decoys, None, keys), pd.Index([key[0] for key in keys], name="set-up"))
-    by_setup = results.drop(columns="error").groupby("set-up", sort=False)
-    frame = (100 * by_setup.mean()).assign(**{"data sets": by_setup.size()})
-    failures = tuple(f"auto() failed: {error}" for error in results.error.unique() if error)
-    return [Table("The true level is chosen, %", frame, failures)]
+    by_setup = results.groupby("set-up", sort=False)
+    frame = 100 * by_setup[[*COEFFICIENTS, "auto()"]].mean()
+    frame = frame.assign(**{"data sets": by_setup.size(), "auto(), median CPU s": by_setup.cpu.median()})
+    misses = [
+        f"auto() missed {structure} in {setup}, seed {number}: {chosen}"
+        for (setup, structure, number), chosen in zip(keys, results.chosen, strict=True)
+        if chosen != "g"
+    ]
+    return [Table("The true level is chosen, %", frame, tuple(misses))]
 
 
 def _among_decoys(_: None, key: tuple[str, str, int]) -> dict[str, Any]:
@@ -149,8 +154,6 @@ def _among_decoys(_: None, key: tuple[str, str, int]) -> dict[str, Any]:
     table = sample.table.assign(**copies)
     ranking = mlsr.select_level("y ~ .", table).loc[[*copies, "g"]]
     run = timed(mlsr.msr, "y ~ sr(.) | auto()", table, n_jobs=1, progress=False)
-    return {
-        **{name: ranking[name.lower()].idxmax() == "g" for name in COEFFICIENTS},
-        "auto()": not run.error and run.value.coef().index.name == "g",
-        "error": run.error,
-    }
+    chosen = run.error or run.value.coef().index.name or "no level"
+    by_coefficient = {name: ranking[name.lower()].idxmax() == "g" for name in COEFFICIENTS}
+    return {**by_coefficient, "auto()": chosen == "g", "chosen": chosen, "cpu": run.cpu}

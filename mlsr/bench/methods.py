@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from importlib.metadata import version
 from importlib.util import find_spec
 from typing import Any
@@ -13,7 +13,7 @@ import pandas as pd
 
 import mlsr
 from mlsr.bench import peers
-from mlsr.bench.laws import Sample
+from mlsr.bench.laws import LINEAR, Sample, generator, simulate
 from mlsr.bench.problems import Model, Problem
 from mlsr.bench.recovery import Equation, Verdict, judge
 from mlsr.bench.runs import choose, timed
@@ -88,10 +88,20 @@ class Score:
     error: str = ""
 
 
+@cache
+def _load(name: str) -> None:
+    """Load a method's code, once in a process, so that its first fit is not charged for that."""
+    if name in peers.MODULES:
+        peers.preload(name)
+    else:
+        table = simulate(LINEAR, generator("load", 0), groups=3, noise=0.3).table
+        timed(METHODS[name], Problem(table, "y", ("x",), "g", np.zeros(len(table), bool)), 0, 1)
+
+
 def score(method: str, problem: Problem, seed: int, sample: Sample | None = None) -> Score:
     """Fit, predict the held-out rows and, if the truth is known, test the recovery. Only the fit is timed."""
     name, budget = _parse(method)
-    peers.preload(name)
+    _load(name)
     run = timed(METHODS[name], problem, seed, budget)
     if run.error:
         return Score(run.cpu, error=run.error)
@@ -115,7 +125,7 @@ def score(method: str, problem: Problem, seed: int, sample: Sample | None = None
 def caveats(results: pd.DataFrame) -> tuple[str, ...]:
     """Say which peers ran and how hard, and where a method failed, from rows of scores with a ``method``."""
     notes = [
-        f"{name} {version(peers.PACKAGES[name])} had {budget:.0%} of its default generations or evaluations."
+        f"{name} {version(peers.PACKAGES[name])} had {100 * budget:g}% of its default generations or evaluations."
         + (f" It was stopped after {peers.EGGP_SECONDS * budget:.0f} s at the latest." if name == "eggp" else "")
         for name, budget in map(_parse, results.method.unique())
         if name in peers.PACKAGES

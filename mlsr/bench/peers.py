@@ -31,8 +31,7 @@ def preload(method: str) -> None:
     """Import a peer before its clock starts."""
     if method == "eggp":
         os.environ.setdefault("GHCRTS", "-N1")  # it would take four threads
-    if method in MODULES:
-        import_module(MODULES[method])
+    import_module(MODULES[method])
 
 
 def operon(problem: Problem, seed: int, budget: float) -> Model:
