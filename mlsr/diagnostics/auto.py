@@ -21,7 +21,7 @@ Specs = dict[str | None, ModelSpec]
 # Every numeric predictor that matters outscores a modest true level, so the list must be generous.
 SHORTLIST = 8
 FINALISTS = 2
-HEATS_EFFORT = 0.15
+HEATS_EFFORT = 0.02
 # Shares of a time limit. The rest is for searching again, with other rows or another method.
 HEATS_TIME, FINAL_TIME = 0.3, 0.5
 # A sparse column may not cost the comparison more than this share of its rows.
