@@ -15,6 +15,7 @@ from mlsr.formula.response import read_weights
 from mlsr.formula.table import column, is_missing
 from mlsr.parallel import Runner
 from mlsr.search.ranking import Ranking
+from mlsr.structures.tree import columns
 
 Specs = dict[str | None, ModelSpec]
 
@@ -28,6 +29,8 @@ HEATS_TIME, FINAL_TIME = 0.3, 0.5
 MOST_ROWS_LOST = 0.5
 # Scores are deviances. Beside this margin, a level pays for being the best of several.
 MARGIN = 4.0
+# Fits this close differ by about a tenth in their residuals.
+SIMILAR_PER_ROW = 0.2
 
 
 def choose_level(
@@ -50,7 +53,8 @@ def choose_level(
     scores = {name: ranking.candidates[0].score for name, ranking in rankings.items()}
     charge = MARGIN + 2 * np.log(len(table))
     differing = [name for name in scores if name is None or _groups_differ(rankings[name])]
-    winner = min(differing, key=lambda name: scores[name] + (name is not None) * charge)
+    honest = [name for name in differing if not any(_disguises(name, level, rivals, rankings) for level in differing)]
+    winner = min(honest, key=lambda name: scores[name] + (name is not None) * charge)
 
     spec, ranking = specs[winner], rankings[winner]
     if settings != contest or spec is not rivals[winner]:
@@ -129,6 +133,18 @@ def _groups_differ(ranking: Ranking) -> bool:
     return bool(estimate.varying.any()) or estimate.variance == "group"
 
 
+def _disguises(rival: str | None, level: str | None, specs: Specs, rankings: dict[str | None, Ranking]) -> bool:
+    """Tell whether a rival only spells out a level: it reads the labels as numbers, with a parameter for each."""
+    if level is None:
+        return False
+    theirs, own = rankings[rival].candidates[0], rankings[level].candidates[0]
+    return (
+        level in specs[rival].encoder.inputs(columns(theirs.estimate.tree))
+        and len(theirs.estimate.fixed) - len(own.estimate.fixed) >= len(specs[level].levels[0].labels) - 1
+        and own.score - theirs.score < SIMILAR_PER_ROW * len(specs[level].y)
+    )
+
+
 def _verdict(winner: str | None, scores: dict[str | None, float], table: pd.DataFrame, n_rows: int) -> str:
     if len(scores) == 1:
         return "auto() found no column that could serve as a level, so this fit has a single level."
@@ -142,4 +158,6 @@ def _verdict(winner: str | None, scores: dict[str | None, float], table: pd.Data
     else:
         mlicc, shuffled = table.loc[winner, ["mlicc", "mlicc_shuffled"]]
         outcome = f"auto() chose the level {winner} (MLICC {mlicc:.2f}; {shuffled:.2f} when shuffled)."
+    if winner is not None and scores[winner] > min(scores.values()):
+        outcome += " A rival with a lower score has no differing groups, or only spells this level out in numbers."
     return f"{outcome} Scores against it on the same {n_rows:,} rows, lower being better: {behind}."

@@ -40,6 +40,13 @@ def test_a_rounded_predictor_leads_on_mlicc_and_loses_the_fit():
     assert "no level that clearly beats" in verdict(fit)
 
 
+def test_a_level_coded_as_numbers_beats_the_equation_that_spells_it_out():
+    data = table([1, 1, 3, 3]).assign(code=np.repeat([0, 1], 60))[["y", "x", "code"]]
+    fit = mlsr.msr("y ~ sr(.) | auto()", data, **QUICK)
+    assert fit.formula == "y ~ sr(.) | code"
+    assert "spells this level out" in verdict(fit)
+
+
 def test_without_a_usable_column_the_fit_has_a_single_level():
     fit = mlsr.msr("y ~ sr(x) | auto(id)", table([1, 1, 1, 1]), **QUICK)
     assert "no column that could serve" in verdict(fit)
