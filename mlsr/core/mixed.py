@@ -40,22 +40,23 @@ class Schedule(NamedTuple):
     """Where to start and when to stop.
 
     ``COLD`` starts from the modes alone, and ``WARM`` from the whole state. ``HELD`` finds only the modes.
-    There are at most ``iterations`` linearisations, each with at most ``steps`` for the variances.
+    There are at most ``iterations`` linearisations, each with at most ``steps`` for the variances. In the first
+    ``staged``, only linear parameters vary: groups that all start from one curve then stay in its basin.
     """
 
     start: int
     iterations: int
     steps: int
     tolerance: float
+    staged: int = 0
 
 
 class State(NamedTuple):
     """Starting values on the way in and estimates on the way out, with one leading axis over programs.
 
     ``fixed (p,)``; ``factors (n_levels, q, q)``, the ``Lambda`` of each level; ``modes (n_nodes, p)``;
-    ``variances (n_groups,)``; ``shape``. ``deviance`` brings the value that a program must beat to be worth
-    finishing. ``crosses`` and ``moments`` take the expansions and the moments at the end. Arrays are padded to
-    the largest ``p`` and ``q``.
+    ``variances (n_groups,)``; ``shape``. ``deviance``, ``converged``, the expansions ``crosses`` and the ``H`` of
+    each level in ``moments`` are only written.
     """
 
     fixed: np.ndarray
@@ -120,7 +121,9 @@ def _best_variances(
 
 
 @helper
-def _start_factors(crosses: np.ndarray, modes: np.ndarray, variances: np.ndarray, n: int, factors: np.ndarray) -> None:
+def _start_factors(
+    crosses: np.ndarray, modes: np.ndarray, variances: np.ndarray, n: int, free: np.ndarray, factors: np.ndarray
+) -> None:
     """Let each parameter vary as much as its modes do, and enough to explain the residuals besides."""
     n_groups = len(modes)
     for i in range(factors.size):
@@ -133,7 +136,7 @@ def _start_factors(crosses: np.ndarray, modes: np.ndarray, variances: np.ndarray
         for g in range(n_groups):
             square += (modes[g, k] - mean) ** 2 / n_groups
         for level in range(len(factors)):
-            factors[level, k, k] = math.sqrt(square + n / information) if information > 0 else 0.0
+            factors[level, k, k] = free[k] * math.sqrt(square + n / information) if information > 0 else 0.0
 
 
 @helper
@@ -195,6 +198,7 @@ def _solve_linearised(
     offsets: np.ndarray,
     schedule: Schedule,
     n_steps: int,
+    free: np.ndarray,
     crosses: np.ndarray,
     modes: np.ndarray,
     fixed: np.ndarray,
@@ -207,10 +211,11 @@ def _solve_linearised(
 ) -> tuple[float, float, float]:
     """Take up to ``n_steps`` for ``factors[0]`` and ``variances[0]``, whose other rows are scratch, like ``moments``.
 
+    Only parameters with 1 in ``free`` may vary.
     Return the deviance, with its parts ``sum u'u`` and ``log|V|``. ``steps`` leads from ``modes`` to the new modes.
     """
-    n_nodes, n_groups, p = len(nesting.parents), len(modes), len(fixed)
-    centre(crosses, modes, fixed, factors.shape[2], roots)
+    n_nodes, n_groups, p, q = len(nesting.parents), len(modes), len(fixed), len(free)
+    centre(crosses, modes, fixed, q, roots)
     best, length, taken = np.inf, 1.0, 0
     while True:
         log_determinant = upward(roots, variances[0], factors[0], nesting, passes)
@@ -229,7 +234,8 @@ def _solve_linearised(
                 length = min(1.6 * length, 1.0 if taken < 4 else 8.0)
             best = deviance
             copy(factors[0], factors[1])
-            copy(passes.moments, moments)
+            for i in range(moments.size):
+                moments.flat[i] = passes.moments.flat[i] * free[i // q % q] * free[i % q]
             copy(variances[0], variances[1])
             copy(variances[0], variances[2])
             if model.family == GAUSSIAN:
@@ -316,11 +322,17 @@ def fit_mixed(
         if shaped:
             copy(prior.root_weights, weights)
 
-        shape, bar = state.shape[number], state.deviance[number]
+        shape = state.shape[number]
         deviance, previous, penalty, constant, change = np.inf, np.inf, 0.0, 0.0, 0.0
         converged = closing = False
-        iteration = retreats = 0
+        iteration = retreats = n_linear = 0
+        free = np.empty(q)
+        for k in range(q):
+            n_linear += machine.code[k, 2]
+        staged = schedule.staged if 0 < n_linear < q else 0
         while True:
+            for k in range(q):
+                free[k] = 1.0 if iteration >= staged else machine.code[k, 2]
             retreating = False
             if iteration == 0 or closing:
                 linearise(machine, rows, 0, n_groups, modes[0], model.family, math.exp(shape), crosses[0])
@@ -357,7 +369,7 @@ def fit_mixed(
                         passes.degrees[node] = 0.0
                     if model.family == GAUSSIAN:
                         _best_variances(model, rows.offsets, passes, n_nodes, variances[3:], variances[0])
-                    _start_factors(crosses[0], modes[0], variances[0], n, factors[0])
+                    _start_factors(crosses[0], modes[0], variances[0], n, free, factors[0])
                 probing = first_probe == 0 and probe < 3
                 deviance, modes_penalty, log_determinant = _solve_linearised(
                     model,
@@ -365,6 +377,7 @@ def fit_mixed(
                     rows.offsets,
                     schedule,
                     0 if probing or held or closing or retreating else schedule.steps,
+                    free,
                     crosses[0],
                     modes[0],
                     fixed,
@@ -392,8 +405,8 @@ def fit_mixed(
             iteration += 1
             gain = abs(previous - deviance)
             unrest = gain * gain * model.power if held and iteration > 1 else (0.0 if held else gain + change)
-            converged = movement + unrest < schedule.tolerance and not retreating
-            closing = converged or retreating or iteration >= schedule.iterations or deviance - 2 * gain > bar
+            converged = movement + unrest < schedule.tolerance and not retreating and iteration > staged
+            closing = converged or retreating or iteration >= schedule.iterations
             previous = deviance
             if closing:
                 if not retreating:

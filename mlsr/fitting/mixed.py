@@ -7,13 +7,13 @@ import numpy as np
 
 from mlsr.core.least_squares import Effort
 from mlsr.core.linearise import Programs
-from mlsr.core.mixed import COLD, WARM, Model, Schedule, State, fit_mixed
+from mlsr.core.mixed import COLD, HELD, WARM, Model, Schedule, State, fit_mixed
 from mlsr.fitting.sample import Sample
 from mlsr.fitting.separate import least_squares, machine_for, pooled
 from mlsr.structures.program import pack
 from mlsr.structures.tree import Tree, substitute
 
-ROUGH = Schedule(COLD, iterations=6, steps=4, tolerance=0.5)
+ROUGH = Schedule(COLD, iterations=7, steps=4, tolerance=0.5)
 CLOSE = Schedule(COLD, iterations=25, steps=10, tolerance=0.02)
 EXACT = Schedule(WARM, iterations=40, steps=100, tolerance=1e-6)
 
@@ -51,7 +51,7 @@ class Solution:
         return self.modes[-len(self.variances) :]
 
 
-def new_state(sample: Sample, starts: np.ndarray, q: int, bar: float = np.inf) -> State:
+def new_state(sample: Sample, starts: np.ndarray, q: int) -> State:
     """Make a state from the groups' starting values ``(n_programs, n_groups or 1, p)``."""
     count, p, n_levels = len(starts), starts.shape[2], len(sample.nesting.counts)
     modes = np.zeros((count, len(sample.nesting.parents), p))
@@ -62,7 +62,7 @@ def new_state(sample: Sample, starts: np.ndarray, q: int, bar: float = np.inf) -
         modes=modes,
         variances=np.ones((count, sample.n_groups)),
         shape=np.full(count, 2.0 if sample.family == "negative_binomial" else 0.0),
-        deviance=np.full(count, bar - sample.constant),
+        deviance=np.zeros(count),
         converged=np.zeros(count, bool),
         crosses=np.zeros((count, sample.n_groups, p + 1, p + 1)),
         moments=np.zeros((count, n_levels, q, q)),
@@ -154,5 +154,25 @@ def solve_from_scratch(
         each = effort._replace(trials=int(effort.trials / share), descents=max(1, int(effort.descents / share)))
         own = separate_starts(sample, programs, each, seed, [routes[-1][0]])
         routes.append((separate_starts(sample, programs, each, seed + 1, own) if share == 1 else own)[0])
-    solutions = [solve(sample, tree, mixing, theta, CLOSE) for theta in routes[: None if nonlinear else 1]]
+    solutions = [
+        solve(sample, tree, mixing, theta, staged(CLOSE, theta)) for theta in routes[: None if nonlinear else 1]
+    ]
     return min(solutions, key=lambda solution: solution.deviance)
+
+
+def staged(schedule: Schedule, starts: np.ndarray) -> Schedule:
+    """Let the linear parameters vary first, if all groups start from one curve."""
+    return schedule._replace(staged=(schedule.iterations // 8 + 1) * (starts.shape[-2] == 1))
+
+
+def transfer(sample: Sample, solution: Solution) -> Solution:
+    """Refit a solution from a sample of the same table: first the new groups' modes, then everything."""
+    start = replace(
+        solution,
+        modes=np.tile(solution.fixed, (sample.n_groups, 1)),
+        variances=np.full(sample.n_groups, np.median(solution.variances)),
+    )
+    modes = solve(sample, solution.tree, solution.mixing, start, Schedule(HELD, 6, 0, 0.5 * sample.n_groups))
+    if modes.deviance == np.inf:
+        return solve(sample, solution.tree, solution.mixing, solution.fixed[None], CLOSE)
+    return solve(sample, solution.tree, solution.mixing, modes, CLOSE._replace(start=WARM))

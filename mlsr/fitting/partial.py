@@ -11,7 +11,7 @@ from mlsr.core.mixed import HELD, Schedule
 from mlsr.errors import DataError, MlsrError
 from mlsr.fitting.estimate import Estimate
 from mlsr.fitting.laplace import maximise
-from mlsr.fitting.mixed import CLOSE, Mixing, Solution, remix, solve, solve_from_scratch
+from mlsr.fitting.mixed import Mixing, Solution, remix, solve, solve_from_scratch, transfer
 from mlsr.fitting.sample import Sample, prepare
 from mlsr.fitting.separate import is_identifiable
 from mlsr.fitting.uncertainty import error_covariances, full_factors, reliabilities, square_root
@@ -153,7 +153,7 @@ def fit_structure(
     small = sample.thinned(200, _ROWS_FOR_STARTS) if sample.n > 2 * _ROWS_FOR_STARTS else sample
     solution = solve_from_scratch(small, tree, Mixing(chosen, correlated), _FOR_ONE_STRUCTURE, seed, start)
     if small is not sample and solution.deviance < np.inf:
-        solution = solve(sample, tree, solution.mixing, solution.fixed[None], CLOSE)
+        solution = transfer(sample, solution)
     if variance != "common" and solution.deviance < np.inf:
         solution = remix(sample, solution, variance=variance)
     if not solution.deviance < np.inf:

@@ -14,7 +14,7 @@ from mlsr.structures.program import evaluate
 from mlsr.structures.tree import Tree
 
 QUICK = Effort(trials=6, descents=1, iterations=12, tolerance=1e-3)
-CAREFUL = Effort(trials=12, descents=2, iterations=30, tolerance=1e-5)
+CAREFUL = Effort(trials=16, descents=2, iterations=30, tolerance=1e-5)
 THOROUGH = Effort(trials=60, descents=6, iterations=100, tolerance=1e-11)
 
 _table = lru_cache(maxsize=8)(draw_table)

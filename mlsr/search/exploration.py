@@ -28,7 +28,7 @@ _SLACK = 8.0
 _PARENTS = 4
 _PROMOTED = 8
 _LEADERS = 3
-_SURELY_A_LAW = 26.0
+_SURELY_A_LAW = 22.0
 _PRECISE = 10.0
 
 
@@ -153,7 +153,8 @@ class Exploration:
             trials = [[other for other in kept if other != c] for c in kept if c not in problem.demands.required]
 
     def _try_found(self, swept: list[list[Tree]], seeds: list[Tree]) -> None:
-        trees, leaders = list(seeds), []
+        trees: list[Tree] = []
+        leaders: list[Tree] = []
         for found in swept:
             forms = []
             for tree in (each for tree in found for each in (_unsigned(tree, True), _unsigned(tree, False))):
@@ -163,7 +164,8 @@ class Exploration:
             leaders, trees = leaders + own[:_LEADERS], trees + own[_LEADERS:]
         # Least squares in each group has no trouble with poles or with groups that differ wildly; the screen may.
         self.fit(leaders)
-        self._screen(trees, _PROMOTED + 2)
+        self._screen(seeds, _PROMOTED - 2)
+        self._screen(trees, _PROMOTED - 2)
 
     def _sweep(self, further: bool) -> list[list[Tree]]:
         swept, count = sweep_spaces(self.problem, self.linear[0], further, self.runner)

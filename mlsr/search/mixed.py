@@ -22,7 +22,7 @@ from mlsr.structures.tree import Tree, n_parameters, size, substitute
 
 _EXPLORED = (40, 1500)  # groups and rows
 _SETTLED = (400, 10_000)
-_FINALISTS = 7
+_FINALISTS = 5
 _WITHIN_REACH = 25.0
 _FINALISTS_ON_LARGE_TABLES = 4
 
@@ -57,12 +57,14 @@ def _candidate(shared: tuple[Problem, ModelSpec], entry: Entry) -> Candidate:
 
 
 def _finalists(exploration: Exploration, offered: list[Entry], count: int) -> list[Entry]:
-    """The leaders, the user's own structures, and the linear models: the full one and the best."""
+    """The leaders overall, by count of parameters and among named curves; the user's own; and the linear models."""
     problem = exploration.problem
     linear = [entry for entry in exploration.linear if n_parameters(entry.tree) <= problem.settings.max_parameters]
     linear = linear[:1] + sorted(linear, key=lambda entry: entry.score)[:2]
-    chosen: dict[Tree, Entry] = {}
-    for entry in [*exploration.entries[:count], *offered, *linear]:
+    entries, chosen = exploration.entries, dict[Tree, Entry]()
+    known = [entry for entry in entries if entry.tree in problem.known]
+    by_count = {n_parameters(entry.tree): entry for entry in reversed(entries[: 4 * count])}
+    for entry in [*entries[:count], *by_count.values(), *known[: count // 2], *offered, *linear]:
         if entry.solution.deviance < np.inf and problem.has_required(entry.tree):
             chosen.setdefault(entry.tree, entry)
     return list(chosen.values())

@@ -25,10 +25,11 @@ from mlsr.structures.tree import Tree, columns, n_parameters, substitute
 
 EXHAUSTIVE_COLUMNS = 3
 GROWTH_COLUMNS = 6
-_READABLE_LENGTH = 31.0
+_READABLE_LENGTH = 29.0
 _SHARE_PER_SYMBOL = 0.02
 _COINCIDENCE_COST = 7.0
 _PRECISE = 9.0
+_ROWS_FOR_A_POWER = 50
 _CURVES_PROBED = 24
 _ROWS_FOR_RELEVANCE = 20_000
 
@@ -81,11 +82,7 @@ class Problem:
 
     def all_varying(self, tree: Tree, variance: str) -> Mixing:
         q = n_parameters(tree) if self.grouped else 0
-        return Mixing(tuple(range(q)), self.can_correlate(q), variance)
-
-    def can_correlate(self, q: int) -> bool:
-        """With too few groups the likelihood has narrow spikes at singular covariances, which flatter by chance."""
-        return self.sample.n_groups > 2 * q
+        return Mixing(tuple(range(q)), can_correlate(self.sample, q), variance)
 
     def length(self, tree: Tree, precision: float = 0.0) -> float:
         """Charge for a structure's symbols; ``precision`` is the log of its fit's squared signal-to-noise ratio.
@@ -96,7 +93,9 @@ class Problem:
         """
         own = describe(tree, self.n_predictors)
         if tree in self.known:
-            return min(own.length, 4 + 1.5 * own.n_parameters + math.log(self.n_predictors))
+            return min(
+                own.length, max(6 + own.n_parameters, 3.5 * own.n_parameters - 1.5) + math.log(self.n_predictors)
+            )
         doubt = min(max((_PRECISE - precision) / 2, 0.0), 1.0) if own.size <= 7 or own.linear else 1.0
         excess = 0.0 if own.linear else max(own.length - _READABLE_LENGTH, 0.0)
         return own.length + _COINCIDENCE_COST * doubt * own.coincidences + _SHARE_PER_SYMBOL * self.sample.n * excess
@@ -125,6 +124,11 @@ class Entry:
         return self.behaviour is not None and self.behaviour.pole is not None
 
 
+def can_correlate(sample: Sample, q: int) -> bool:
+    """With too few groups the likelihood has narrow spikes at singular covariances, which flatter by chance."""
+    return bool(sample.n_groups >= 3 * q)
+
+
 def curves_of(solution: Solution, most: int | None = None) -> np.ndarray:
     """Stack the parameters of the population and of the groups, or of ``most`` groups with extreme ones."""
     modes = solution.modes
@@ -144,8 +148,10 @@ def _estimation_cost(problem: Problem, solution: Solution, settled: bool) -> flo
         ranks = (reliabilities(sample, solution) > 0.02).sum(axis=1)
         covariances = float(2 * (ranks * q - ranks * (ranks - 1) / 2 if mixing.correlated else ranks).sum())
     extra = max(count_variances(sample, mixing) - 1, 0)
-    each = math.log(sample.n / sample.n_groups) + 2 if mixing.variance == "group" else problem.parameter_cost + 2
-    return len(solution.fixed) * problem.parameter_cost + covariances + extra * each
+    each = math.log(sample.n / sample.n_groups) + 2 if mixing.variance == "group" else problem.parameter_cost + 6
+    count = len(solution.fixed) + q + min(extra, 1) + 1
+    small_sample = 2 * count * (count + 1) / max(sample.n - count - 1, 1)  # as in the corrected AIC
+    return len(solution.fixed) * problem.parameter_cost + covariances + extra * each + small_sample
 
 
 def precision_of(problem: Problem, solution: Solution) -> float:
@@ -202,7 +208,11 @@ def _variance_models(spec: ModelSpec, sample: Sample, settings: Settings) -> tup
     if settings.variance is not None or spec.family != "gaussian":
         return (settings.variance or "common",)
     by_group = (sample.sizes >= ROWS_FOR_OWN_VARIANCE).sum() >= 2
-    return ("common", *["group"] * bool(by_group), *["power"] * bool(spec.y.min() >= 0))
+    return (
+        "common",
+        *["group"] * bool(by_group),
+        *["power"] * bool(spec.y.min() >= 0 and sample.n >= _ROWS_FOR_A_POWER),
+    )
 
 
 def _promising(sample: Sample, predictors: list[int], linear: list[int], offsets: list[int]) -> list[int]:

@@ -6,9 +6,9 @@ from itertools import combinations
 
 import numpy as np
 
-from mlsr.fitting.mixed import CLOSE, Mixing, Solution, remix, solve, solve_from_scratch
+from mlsr.fitting.mixed import CLOSE, Mixing, Solution, remix, solve, solve_from_scratch, transfer
 from mlsr.fitting.separate import CAREFUL
-from mlsr.search.problem import Entry, Problem, is_sound, judge, least_score
+from mlsr.search.problem import Entry, Problem, can_correlate, is_sound, judge, least_score
 from mlsr.structures.tree import Tree, n_parameters, substitute
 
 
@@ -49,7 +49,7 @@ def _best(problem: Problem, current: Entry, rivals: list[Solution]) -> Entry:
 def _simpler_mixings(problem: Problem, mixing: Mixing) -> Iterator[Mixing]:
     for k in mixing.varying:
         yield replace(mixing, varying=tuple(other for other in mixing.varying if other != k))
-    if len(mixing.varying) > 1 and problem.can_correlate(len(mixing.varying)):
+    if len(mixing.varying) > 1 and can_correlate(problem.sample, len(mixing.varying)):
         yield replace(mixing, correlated=not mixing.correlated)
 
 
@@ -99,9 +99,9 @@ def _explain_parameters(problem: Problem, entry: Entry) -> Entry:
 def carry_over(problem: Problem, entry: Entry, final: bool = True) -> Entry:
     """Refit an entry from another sample on this problem's."""
     solution, sample = entry.solution, problem.sample
-    refitted = solve(sample, solution.tree, solution.mixing, solution.fixed[None], CLOSE)
+    refitted = transfer(sample, solution)
     # Groups that differ widely may not be reached from the population curve.
-    if not refitted.converged or sample.n_groups <= 6:
+    if refitted.deviance == np.inf or sample.n_groups <= 6 or solution.mixing.variance == "group":
         rival = solve_from_scratch(
             sample, solution.tree, solution.mixing, CAREFUL, problem.settings.seed, solution.fixed
         )

@@ -6,12 +6,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from mlsr.control import PAPER_OPERATORS
-from mlsr.fitting.mixed import ROUGH, Mixing, new_state, pooled_starts, run, separate_starts
+from mlsr.fitting.mixed import ROUGH, Mixing, new_state, pooled_starts, run, separate_starts, staged
 from mlsr.fitting.sample import Sample
 from mlsr.fitting.separate import CAREFUL, QUICK, pooled
 from mlsr.parallel import Runner
-from mlsr.search.problem import EXHAUSTIVE_COLUMNS, Entry, Problem
+from mlsr.search.problem import EXHAUSTIVE_COLUMNS, Entry, Problem, can_correlate
 from mlsr.search.sweep import Sweep
+from mlsr.structures.length import describe
 from mlsr.structures.program import evaluate, pack
 from mlsr.structures.space import Space, exhaustive_space
 from mlsr.structures.tree import Tree, substitute
@@ -90,13 +91,13 @@ def screening_sample(problem: Problem, best: Entry) -> tuple[Sample, str]:
     y, root = sample.working.y, sample.working.root_weights
     shares = sample.sizes * sample.group_means((root * (y - fitted)) ** 2) / (sample.spreads + sample.least_variance)
     unexplained = np.quantile(shares, 0.3) if np.isfinite(shares).all() else 1.0
-    n_rows = int(np.clip(3000 * unexplained, 80, 480))
+    n_rows = int(np.clip(3000 * unexplained, 108, 480))
     variance = solution.mixing.variance
     if variance == "power":  # the best fit's weights stand in for each candidate's own
         weights = np.maximum(np.abs(fitted), sample.least_mean) ** -solution.shape
         rows = sample.rows._replace(root_weights=root * weights / np.exp(np.log(weights).mean()))
         sample, variance = replace(sample, rows=rows), "common"
-    n_groups = max(6, round(n_rows / min(np.median(sample.sizes), 16)))
+    n_groups = max(6, round(n_rows / min(np.median(sample.sizes), 9 if sample.n_groups > _FEW_GROUPS else 16)))
     return (sample if sample.n < 1.3 * n_rows else sample.thinned(n_groups, n_rows)), variance
 
 
@@ -108,14 +109,22 @@ class _Screen:
     seed: int
 
 
-def _screen_some(screen: _Screen, trees: Sequence[Tree]) -> tuple[np.ndarray, list[np.ndarray]]:
+def _screen_some(screen: _Screen, trees: Sequence[Tree]) -> tuple[np.ndarray, np.ndarray]:
+    """Screen structures that have equally many parameters."""
     sample, programs = screen.sample, pack(trees)
     apart = 1 < sample.n_groups <= _FEW_GROUPS and np.median(sample.sizes) >= 12
     starts = (separate_starts if apart else pooled_starts)(sample, programs, QUICK if apart else _STARTS, screen.seed)
     n_varying = programs.sizes * 0 if screen.n_common is None else programs.sizes - screen.n_common
     state = new_state(sample, starts, n_varying.max())
-    run(sample, programs, n_varying, Mixing((), False, screen.variance), ROUGH, state)
-    return state.deviance, [fixed[:p] for fixed, p in zip(state.fixed, programs.sizes, strict=True)]
+    run(
+        sample,
+        programs,
+        n_varying,
+        Mixing((), can_correlate(sample, n_varying.max()), screen.variance),
+        staged(ROUGH, starts),
+        state,
+    )
+    return state.deviance, state.fixed
 
 
 def screen(
@@ -124,6 +133,10 @@ def screen(
     """Return each structure's rough deviance with every parameter varying, and its fixed effects."""
     whole = [problem.complete(tree) for tree in trees]
     shared = _Screen(sample, variance, len(problem.linear) if problem.grouped else None, problem.settings.seed)
-    step = max(1, _ROWS_IN_A_TASK // sample.n)
-    parts = runner.map(_screen_some, shared, [whole[first : first + step] for first in range(0, len(whole), step)])
-    return np.concatenate([part[0] for part in parts]), [fixed for part in parts for fixed in part[1]]
+    step, counts = max(1, _ROWS_IN_A_TASK // sample.n), np.array([describe(tree, 1).n_parameters for tree in trees])
+    alike = [np.flatnonzero(counts == count) for count in np.unique(counts)[::-1]]
+    tasks = [places[first : first + step] for places in alike for first in range(0, len(places), step)]
+    parts = runner.map(_screen_some, shared, [[whole[place] for place in task] for task in tasks])
+    back = np.argsort(np.concatenate(tasks))
+    starts = [fixed for part in parts for fixed in part[1]]
+    return np.concatenate([part[0] for part in parts])[back], [starts[place] for place in back]

@@ -101,11 +101,11 @@ def _walk(tree: Tree) -> _Part:
 def describe(tree: Tree, n_columns: int) -> Description:
     """Measure a structure, anonymous or not, in some of ``n_columns`` predictors.
 
-    A linear model pays only for naming its terms, which is what lets it win near-ties.
+    The first parameter is free. A linear model pays only for naming its terms, which is what lets it win near-ties.
     """
     whole, terms = _walk(tree), _linear_terms(tree)
     p = whole.n_free + len(whole.numbered)
-    symbols = whole.cost if terms is None else _TERM_COST * (terms + p)
+    symbols = whole.cost - _COSTS["p"] * (p > 0) if terms is None else _TERM_COST * (terms + p)
     length = symbols + whole.n_leaves * math.log(n_columns)
     coincidences = whole.coincidences + (whole.dimension is not None)
     return Description(length, terms is not None, whole.size, p, coincidences)

@@ -38,10 +38,25 @@ def _uses(tree: Tree) -> list[int]:
     return _uses(tree[1]) + _uses(tree[2]) if len(tree) == 3 else _uses(tree[1])
 
 
+def _degree(tree: Tree, chosen: set[int]) -> float:
+    """Return the tree's degree as a polynomial in some parameters, or infinity if it is none."""
+    if tree[0] in LEAVES:
+        return tree[0] == "p" and tree[1] in chosen
+    left, right = _degree(tree[1], chosen), _degree(tree[2], chosen) if len(tree) == 3 else 0
+    if tree[0] in ("add", "sub", "neg", "mul"):
+        return left + right if tree[0] == "mul" else max(left, right)
+    return left if (tree[0] == "div" or not left) and not right else np.inf
+
+
 def linear_parameters(tree: Tree) -> set[int]:
     """Return a set of parameters in which the tree is jointly linear, so that they can be solved for."""
     uses = _uses(tree)
-    return {k for k in _scaling_or_added(tree) if uses.count(k) == 1}
+    chosen = {k for k in _scaling_or_added(tree) if uses.count(k) == 1}
+    if len(set(uses)) < len(uses):
+        for k in sorted(set(uses) - chosen):
+            if _degree(tree, chosen | {k}) <= 1:
+                chosen.add(k)
+    return chosen
 
 
 def _assemble(tree: Tree, in_columns: bool) -> tuple[Program, dict[Tree, int]]:
