@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from mlsr.control import DEFAULT_OPERATORS
+from mlsr.search.terms_blas import one_blas_thread
 from mlsr.search.terms_fit import Regression, Solution, spread
 from mlsr.search.terms_growth import Growth
 from mlsr.search.terms_library import build_library, columns_of, sum_tree
@@ -38,6 +39,7 @@ class TermSum:
     score: float
 
 
+@one_blas_thread()
 def grow_terms(
     x: np.ndarray,
     y: np.ndarray,
@@ -78,6 +80,7 @@ def grow_terms(
     ]
 
 
+@one_blas_thread()
 def relevant_columns(
     x: np.ndarray, y: np.ndarray, weights: np.ndarray, group: np.ndarray | None, columns: Sequence[int], limit: int
 ) -> list[int]:

@@ -46,6 +46,8 @@ class Growth:
         if current.terms not in self._proposals:
             # Without groups the screen is exact, so its first choice needs no rivals.
             found = [screen.propose(current, 1 + self.regression.grouped) for screen in self._screens]
+            if self.regression.grouped:
+                found.append(self._screens[0].propose(current, 1, between=True))
             self._proposals[current.terms] = [term for additions, _ in found for term in additions], found[0][1]
         return self._proposals[current.terms]
 
@@ -78,7 +80,9 @@ class Growth:
         best, failures = current, 0
         limit = min(self.max_terms + SPARE_TERMS, self.regression.n // 2)
         for _ in range(2 * limit):
-            if failures == 2 or len(current.terms) >= limit or current.error < self.regression.resolution:
+            # Random effects can make a fit exact while a term that explains them is still missing.
+            exact = current.error < self.regression.resolution and not self.regression.grouped
+            if failures == 2 or len(current.terms) >= limit or exact:
                 break
             current = self._add(current)
             pruned = self._unfold(self.prune(current)) if current.score < best.score else current

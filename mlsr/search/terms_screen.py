@@ -66,11 +66,16 @@ class Screen:
     def _against_pairs(self, vector: np.ndarray) -> np.ndarray:
         return ((self.lefts * vector[:, None]) @ self.rights).reshape(len(vector), -1)
 
-    def propose(self, current: Solution, count: int) -> tuple[list[Term], list[Term]]:
-        """Return the ``count`` most promising additions, best first, and terms that could replace current ones."""
+    def propose(self, current: Solution, count: int, between: bool = False) -> tuple[list[Term], list[Term]]:
+        """Return the ``count`` most promising additions, best first, and terms that could replace current ones.
+
+        With ``between``, the groups' own effects count as unexplained, so that a term can be found for them.
+        """
         regression = self.regression
         stems = [(), *(term for term in current.terms if len(term) < MAX_FACTORS)]
-        products, left_over, norms, residual = self._project(current, stems)
+        products, left_over, norms, residual = self._project(
+            current, stems, regression.y if between else current.residual
+        )
         usable = left_over > 1e-11 * norms
         squares = (residual**2).sum() + regression.n * regression.resolution**2
         if self.by_group:
@@ -89,15 +94,15 @@ class Screen:
         merit = np.where(close, np.log(np.maximum(share, RESOLUTION**2)) + 0.5 * costs, np.inf)
         return additions, self._best(merit, stems, current, 4)
 
-    def _project(self, current: Solution, stems: list[Term]) -> tuple[np.ndarray, ...]:
+    def _project(self, current: Solution, stems: list[Term], target: np.ndarray) -> tuple[np.ndarray, ...]:
         """Return, for each block and candidate, its product with the residual, and its sum of squares after the
-        current terms and after the intercept alone; then the residual."""
+        current terms and after the intercept alone; then what those terms leave of ``target``."""
         regression, blocks = self.regression, len(self.rows)
         terms = [(), *current.terms]
         if self.by_group:
             strongest = np.argsort(-current.support, kind="stable")[: max(self.live.shape[1] // 2 - 1, 0)]
             terms = [(), *(current.terms[k] for k in strongest)]
-        vectors = self._arrange(np.array([*map(regression.vector, terms), current.residual])) * self.live[:, None]
+        vectors = self._arrange(np.array([*map(regression.vector, terms), target])) * self.live[:, None]
         design, residual = vectors[:, :-1], vectors[:, -1]
         gram = design @ design.transpose(0, 2, 1)
         whiten = np.linalg.inv(np.linalg.cholesky(gram + 1e-13 * gram.max() * np.eye(len(terms))))

@@ -8,6 +8,7 @@ from operator import attrgetter
 import numpy as np
 
 from mlsr.search.terms import tail_weights
+from mlsr.search.terms_blas import one_blas_thread
 from mlsr.search.terms_fit import RESOLUTION, Regression, Solution
 from mlsr.search.terms_growth import Growth
 from mlsr.search.terms_library import Library, Term, build_library, columns_of, sum_tree
@@ -138,12 +139,14 @@ class Explanation:
 Question = tuple[int, tuple[int, ...]]  # a variable, and those that may explain it
 
 
+@one_blas_thread()
 def sketch(data: Observations, question: Question) -> Explanation:
     """Find a good equation quickly."""
     regression = data.regression(*question)
     return Explanation.of(regression, Growth(regression, MAX_TERMS).run(exchange=False)[-1])
 
 
+@one_blas_thread()
 def explain(data: Observations, question: Question) -> Explanation:
     """Find the equation with the shortest description."""
     best = _robust_sum(data, question, RESOLUTION)

@@ -8,6 +8,7 @@ import pandas as pd
 
 from mlsr.parallel import Runner
 from mlsr.search.terms import tail_weights
+from mlsr.search.terms_blas import one_blas_thread
 from mlsr.search.terms_fit import RESOLUTION, spread
 from mlsr.search.terms_growth import Growth
 from mlsr.structures.tree import size
@@ -38,6 +39,7 @@ def split_rows(data: Observations, seed: int) -> Split:
     return data.take(~held), data.take(held)
 
 
+@one_blas_thread()
 def pareto_front(split: Split, question: Question) -> Front:
     """Search on the training rows, and keep the equations that no simpler one beats on the validation rows."""
     training, validation = split
