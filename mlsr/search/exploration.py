@@ -11,7 +11,7 @@ from mlsr.parallel import Runner
 from mlsr.search.budget import Deadline
 from mlsr.search.problem import EXHAUSTIVE_COLUMNS, Entry, Problem, precision_of
 from mlsr.search.refinement import promote, with_variances
-from mlsr.search.screening import screen, screening_sample, sweep_spaces
+from mlsr.search.screening import lacks_fit, screen, screening_sample, sweep_spaces
 from mlsr.search.terms import grow_terms
 from mlsr.structures.growth import neighbours, uses_only
 from mlsr.structures.length import describe
@@ -29,6 +29,7 @@ _PARENTS = 4
 _PROMOTED = 8
 _LEADERS = 3
 _SURELY_A_LAW = 22.0
+_TOO_LONG_TO_GROW = 28
 _PRECISE = 10.0
 
 
@@ -96,7 +97,11 @@ class Exploration:
         sound = [
             e for e in entries if e.score < np.inf and self.problem.has_required(e.tree) and _count(e.tree) <= limit
         ]
-        self.entries = sorted(sound, key=lambda entry: entry.score)
+        # Respellings of one family, which the normal form cannot always see, have the same likelihood.
+        distinct: dict[tuple[int, float], Entry] = {}
+        for entry in sorted(sound, key=lambda entry: entry.score):
+            distinct.setdefault((_count(entry.tree), round(entry.solution.deviance, 1)), entry)
+        self.entries = list(distinct.values())
         if self.entries:
             self._precision = precision_of(self.problem, self.entries[0].solution)
 
@@ -210,9 +215,15 @@ class Exploration:
         """
         problem, budget = self.problem, self.problem.settings.effort * _WORK
         work, stalled, swept_further = 0.0, 0, False
-        while self.entries and work < budget and not self.deadline.passed(0.7):
+        misfit = False
+        while (
+            self.entries
+            and work < budget * (1 + misfit * (self._precision > _PRECISE))
+            and not self.deadline.passed(0.7)
+        ):
             best = self.entries[0]
-            long = problem.length(best.tree, self._precision) > _SURELY_A_LAW
+            misfit = lacks_fit(problem, best)
+            long = misfit or problem.length(best.tree, self._precision) > _SURELY_A_LAW
             if work and long and self._precision > _PRECISE and not swept_further:
                 swept_further = True  # a long structure that fits precise data may be mimicking a shorter one
                 self._try_found(self._sweep(further=True), [])
@@ -220,8 +231,11 @@ class Exploration:
                 return
             else:
                 exact = np.median(best.solution.variances) < 2 * problem.sample.least_variance
-                most = self._charge(best.tree) + (0 if exact else _SLACK) if stalled or exact else np.inf
+                most = (
+                    self._charge(best.tree) + (0 if exact else _SLACK) if (stalled and not misfit) or exact else np.inf
+                )
                 trees = [e.tree for e in self.entries if e.tree not in self._expanded and self._charge(e.tree) <= most]
+                trees = [tree for tree in trees if describe(tree, 1).size < _TOO_LONG_TO_GROW]
                 parents = [trees[place] for place in self._spread(trees, _PARENTS if stalled or long else 3)]
                 self._expanded.update(parents)
                 cost = screening_sample(problem, best)[0].n + _OVERHEAD_IN_ROWS

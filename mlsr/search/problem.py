@@ -19,7 +19,7 @@ from mlsr.fitting.uncertainty import reliabilities
 from mlsr.formula.spec import ModelSpec
 from mlsr.search.guards import Behaviour, Demands, Probe, examine
 from mlsr.search.terms import relevant_columns
-from mlsr.structures.program import evaluate
+from mlsr.structures.program import evaluate, linear_parameters
 from mlsr.structures.length import describe
 from mlsr.structures.tree import Tree, columns, n_parameters, substitute
 
@@ -143,7 +143,13 @@ def _estimation_cost(problem: Problem, solution: Solution, settled: bool) -> flo
     sample, mixing, q = problem.sample, solution.mixing, len(solution.mixing.varying)
     if settled:
         correlations = q * (q - 1) // 2 if mixing.correlated else 0
-        covariances = len(sample.nesting.counts) * ((problem.group_cost + 1) * q + 2 * correlations)
+        further = (q - 1) * (3 + 10 / sample.n_groups) + correlations * (1 + 10 / sample.n_groups)
+        if linear := describe(solution.tree, 1).linear:  # the model that the user would fit anyway wins near-ties
+            further /= 3
+        covariances = len(sample.nesting.counts) * (problem.group_cost + 1 + further) if q else 0.0
+        # Groups seldom differ in shape or slope and yet agree in level or scale.
+        levels = {0} if linear else linear_parameters(solution.tree)
+        covariances += 3 * bool(q and levels and levels.isdisjoint(mixing.varying))
     else:
         ranks = (reliabilities(sample, solution) > 0.02).sum(axis=1)
         covariances = float(2 * (ranks * q - ranks * (ranks - 1) / 2 if mixing.correlated else ranks).sum())

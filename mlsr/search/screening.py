@@ -4,13 +4,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy.spatial import KDTree
 
 from mlsr.control import PAPER_OPERATORS
 from mlsr.fitting.mixed import ROUGH, Mixing, new_state, pooled_starts, run, separate_starts, staged
 from mlsr.fitting.sample import Sample
 from mlsr.fitting.separate import CAREFUL, QUICK, pooled
 from mlsr.parallel import Runner
-from mlsr.search.problem import EXHAUSTIVE_COLUMNS, Entry, Problem, can_correlate
+from mlsr.search.problem import EXHAUSTIVE_COLUMNS, Entry, Problem
 from mlsr.search.sweep import Sweep
 from mlsr.structures.length import describe
 from mlsr.structures.program import evaluate, pack
@@ -21,6 +22,7 @@ from mlsr.structures.unit_free import unit_free_space
 _STARTS = QUICK._replace(trials=8, descents=2, iterations=15)
 _ROWS_IN_A_TASK = 4000
 _FEW_GROUPS = 5
+_NEIGHBOURS = 4
 _SURVIVORS = (50, 12)
 _SMALL_SPACE = 600
 _UNIT_FREE = ((500, 2500), (1200, 9000), (1200, 9000))  # where each sweep ends, for one, two and three columns
@@ -84,6 +86,21 @@ def sweep_spaces(problem: Problem, linear: Entry, further: bool, runner: Runner)
     return found, count
 
 
+def lacks_fit(problem: Problem, entry: Entry) -> bool:
+    """Tell whether rows with like predictors have like residuals, so that a better structure is still to be found."""
+    sample, solution = problem.sample, entry.solution
+    fitted = evaluate(solution.tree, sample.rows.x, solution.group_modes, sample.codes)
+    residuals = (sample.working.y - fitted) * sample.working.root_weights / np.sqrt(solution.variances)[sample.codes]
+    exact = np.median(solution.variances) < 2 * sample.least_variance
+    if exact or sample.family != "gaussian" or sample.n < 10 * _NEIGHBOURS:
+        return False
+    x = sample.rows.x[list(problem.columns[:EXHAUSTIVE_COLUMNS])]
+    points = (np.argsort(np.argsort(x, kind="stable")) / sample.n).T
+    near = KDTree(points).query(points, range(2, _NEIGHBOURS + 2))[1]
+    ranks = np.argsort(np.argsort(residuals)) / (sample.n - 1) - 0.5
+    return bool(12 * (ranks[:, None] * ranks[near]).sum() / np.sqrt(2 * near.size) > 3.5)
+
+
 def screening_sample(problem: Problem, best: Entry) -> tuple[Sample, str]:
     """Choose rows and a variance model to screen with: the noisier the data, the more rows it takes."""
     sample, solution = problem.sample, best.solution
@@ -120,7 +137,7 @@ def _screen_some(screen: _Screen, trees: Sequence[Tree]) -> tuple[np.ndarray, np
         sample,
         programs,
         n_varying,
-        Mixing((), can_correlate(sample, n_varying.max()), screen.variance),
+        Mixing((), bool(sample.n_groups > 1.5 * n_varying.max() + 2), screen.variance),
         staged(ROUGH, starts),
         state,
     )

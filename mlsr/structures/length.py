@@ -20,7 +20,7 @@ class Description(NamedTuple):
     """A structure's length, whether it is a linear model, its nodes and parameters, and its ``coincidences``.
 
     A coincidence is a place where the structure holds only in the present units: a sum of unlike quantities, a
-    function of a quantity that has a unit, or a result that no parameter scales.
+    function of a quantity that has a unit, a result that no parameter scales, or a line through the origin.
     """
 
     length: float
@@ -35,6 +35,10 @@ def _linear_terms(tree: Tree) -> int | None:
         left, right = _linear_terms(tree[1]), _linear_terms(tree[2])
         return None if left is None or right is None else left + right
     return 1 if tree[0] in ("p", "x") or (tree[0] == "mul" and (tree[1][0], tree[2][0]) == ("p", "x")) else None
+
+
+def _has_intercept(tree: Tree) -> bool:
+    return tree[0] == "p" or (tree[0] in ("add", "sub") and any(map(_has_intercept, tree[1:])))
 
 
 def _power_product(left: Dimension, right: Dimension, power: float) -> Dimension:
@@ -83,8 +87,10 @@ def _walk(tree: Tree) -> _Part:
         dimension = _power_product(none, left, tree[2][1] if fixed_power else (0.5 if op == "sqrt" else 1))
     elif op in ("pow", "spow"):
         dimension, clash = frozenset({(tree, 1.0)}) if left else none, bool(right) and tree[1][0] != "p"
+    elif op == "log":
+        dimension = frozenset({(tree, 1.0)}) if left else none
     else:
-        dimension, clash = none, bool(left) and op != "log"
+        dimension, clash = none, bool(left)
     return _Part(
         cost + first.cost + second.cost,
         1 + first.size + second.size,
@@ -108,4 +114,5 @@ def describe(tree: Tree, n_columns: int) -> Description:
     symbols = whole.cost - _COSTS["p"] * (p > 0) if terms is None else _TERM_COST * (terms + p)
     length = symbols + whole.n_leaves * math.log(n_columns)
     coincidences = whole.coincidences + (whole.dimension is not None)
+    coincidences += terms is not None and not _has_intercept(tree)
     return Description(length, terms is not None, whole.size, p, coincidences)

@@ -158,8 +158,8 @@ def _times(left: Form, right: Form, power: int = 1) -> Form:
 def _exp(form: Form) -> Form:
     if _constant(form) in (0.0, ANY):
         return form or ONE
-    if form[0] == (ANY, ()):
-        return _times(PARAMETER, _exp(form[1:]))
+    if len(form) > 1 and not form[0][1]:
+        return _times(((math.exp(min(form[0][0], 700.0)) if form[0][0] != ANY else ANY, ()),), _exp(form[1:]))
     if len(form) == 1 and form[0][0] == ANY and len(form[0][1]) == 1:
         atom, power = form[0][1][0]
         if atom[0] == "log" and power == 1:
