@@ -9,7 +9,7 @@ from mlsr.control import DEFAULT_OPERATORS
 from mlsr.search.terms_blas import one_blas_thread
 from mlsr.search.terms_fit import Regression, Solution, spread
 from mlsr.search.terms_growth import Growth
-from mlsr.search.terms_library import build_library, columns_of, sum_tree
+from mlsr.search.terms_library import Library, build_library, columns_of, sum_tree
 from mlsr.structures.tree import Tree
 
 MAX_ROWS = 6000
@@ -18,6 +18,8 @@ MIN_ROWS = 2000
 # A row further than this many interquartile ranges from the median counts as if it were at that distance.
 TAIL = 3.0
 RELEVANCE_TERMS = 10
+# The spread of log weights beyond which a search was deaf to the quieter rows, and is repeated.
+UNEVEN = 0.7
 
 
 @dataclass(frozen=True)
@@ -107,19 +109,31 @@ def relevant_columns(
     # A strong column can use up every term, so the rest get another turn at what it leaves.
     while len(chosen) < limit:
         rest = library.restrict([column for column in columns if column not in chosen])
-        tamed = precision * _even_weights(_within_groups(response, codes) * precision**0.5, codes)
-        regression = Regression(rest, response, tamed, codes, _column_cost(columns))
-        best = Growth(regression, RELEVANCE_TERMS).run(exchange=False)[-1]
-        crowded = len(best.terms) >= RELEVANCE_TERMS - 2
-        # Chance columns thrive on uneven errors, so each must hold its place once the errors are evened out.
-        tamed = regression.root**2 * _even_weights(best.residual, codes)
-        regression = Regression(rest, response, tamed, codes, _column_cost(columns))
-        best = Growth(regression, RELEVANCE_TERMS).prune(regression.solve(best.terms, best))
+        regression, best, crowded = _evened_search(rest, response, precision, codes, _column_cost(columns))
         chosen += _by_importance(regression, best)
         if not crowded or not best.terms:
             break
         response = best.residual / regression.root
     return chosen[:limit]
+
+
+def _evened_search(
+    library: Library, y: np.ndarray, weights: np.ndarray, group: np.ndarray | None, column_cost: float
+) -> tuple[Regression, Solution, bool]:
+    """Grow a sum, and tell whether it ran out of terms.
+
+    Chance columns thrive on uneven errors, so each term must hold its place once the errors are evened out.
+    """
+    weights = weights * tail_weights(_within_groups(y, group) * weights**0.5)
+    for _ in range(2):
+        best = Growth(Regression(library, y, weights, group, column_cost), RELEVANCE_TERMS).run(exchange=False)[-1]
+        evening = _even_weights(best.residual, group)
+        weights = weights * evening
+        if np.std(np.log(evening)) < UNEVEN:
+            break
+    regression = Regression(library, y, weights, group, column_cost)
+    pruned = Growth(regression, RELEVANCE_TERMS).prune(regression.solve(best.terms, best))
+    return regression, pruned, len(best.terms) >= RELEVANCE_TERMS - 2
 
 
 def sample_rows(weights: np.ndarray, group: np.ndarray | None, limit: int = MAX_ROWS, seed: int = 0) -> np.ndarray:

@@ -2,15 +2,13 @@
 
 import threading
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from functools import cache
 
 from threadpoolctl import ThreadpoolController
 
 _libraries = cache(ThreadpoolController)
-_lock = threading.Lock()
-_limit = ExitStack()
-_users = 0
+_owner = threading.Lock()
 
 
 @contextmanager
@@ -18,17 +16,14 @@ def one_blas_thread() -> Iterator[None]:
     """Limit BLAS to one thread, as a context or a decorator.
 
     The term search makes thousands of small products. BLAS's threads wait for each other by spinning, which on a
-    busy machine makes those tens of times slower. The limit is the whole process's, so the last user lifts it.
+    busy machine makes those tens of times slower. OpenBLAS has one limit for the whole process, so the first
+    caller sets and lifts it, and calls that overlap with it leave it alone.
     """
-    global _users
-    with _lock:
-        if not _users:
-            _limit.enter_context(_libraries().limit(limits=1, user_api="blas"))
-        _users += 1
-    try:
+    if not _owner.acquire(blocking=False):
         yield
+        return
+    try:
+        with _libraries().limit(limits=1, user_api="blas"):
+            yield
     finally:
-        with _lock:
-            _users -= 1
-            if not _users:
-                _limit.close()
+        _owner.release()

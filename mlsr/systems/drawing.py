@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 # The figure is laid out in inches, around monospaced text of this many points.
 POINTS = 8
-CHARACTER, LINE, PADDING, GUTTER, BORDER = 0.602 * POINTS / 72, 1.3 * POINTS / 72, 0.05, 0.5, 0.15
+CHARACTER, LINE, PADDING, GUTTER, BORDER = 0.64 * POINTS / 72, 1.3 * POINTS / 72, 0.05, 0.5, 0.15
 LINE_LENGTH = 30
 COLOURS = {"stimulus": ("#F0F0F0", style.DATA), "state": ("#E3F0F8", style.FIT), "unexplained": ("white", style.RIVAL)}
 

@@ -6,6 +6,7 @@ from typing import Any
 from mlsr.control import DEFAULT_OPERATORS, Settings, check_choice, check_flag
 from mlsr.errors import MlsrError
 from mlsr.parallel import Runner
+from mlsr.search.terms_blas import one_blas_thread
 from mlsr.systems import published
 from mlsr.systems.equations import settle
 from mlsr.systems.report import METHODS
@@ -81,7 +82,7 @@ def hierarchy(
     system = read_system(data, stimuli, states, group, weights, missing)
     rows = system.observations(settings.operators or DEFAULT_OPERATORS, settings.seed)
 
-    with Runner(n_jobs, executor, progress) as runner:
+    with Runner(n_jobs, executor, progress) as runner, one_blas_thread():
         rivals, noise_found = [], "process"
         if method == "shortest":
             found = shortest_graph(rows, system.states, shared, noise, runner)
