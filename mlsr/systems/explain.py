@@ -9,10 +9,10 @@ import numpy as np
 
 from mlsr.search.terms import tail_weights
 from mlsr.search.terms_blas import one_blas_thread
-from mlsr.search.terms_fit import RESOLUTION, Regression, Solution
+from mlsr.search.terms_fit import RESOLUTION, Regression, Solution, spread
 from mlsr.search.terms_growth import Growth
 from mlsr.search.terms_library import Library, Term, build_library, columns_of, sum_tree
-from mlsr.structures.program import evaluate
+from mlsr.structures.program import evaluate, slopes
 from mlsr.structures.tree import Tree
 
 MAX_TERMS = 8
@@ -133,7 +133,16 @@ class Explanation:
 
     def predict(self, data: Observations) -> np.ndarray:
         """Evaluate the equation on each row."""
-        return evaluate(self.tree, data.signals, self.coefficients, data.group * (len(self.coefficients) > 1))
+        return evaluate(self.tree, data.signals, self.coefficients, self._codes(data))
+
+    def log_stretch(self, data: Observations, target: int, source: int) -> float:
+        """Add up the log of the equation's slope in one input, with both variables in units of their spread."""
+        slope = slopes(self.tree, data.signals, self.coefficients, self._codes(data))[source]
+        stretch = np.abs(slope) * spread(data.values[source]) / spread(data.values[target])
+        return float(np.log(np.maximum(stretch, RESOLUTION)).sum())
+
+    def _codes(self, data: Observations) -> np.ndarray:
+        return data.group * (len(self.coefficients) > 1)
 
 
 Question = tuple[int, tuple[int, ...]]  # a variable, and those that may explain it

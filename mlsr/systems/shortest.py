@@ -22,6 +22,8 @@ MAX_CHAIN = 3
 CLOSE = 80.0
 # Nats that fitted inputs must save in some equation before a second search on them is worth its time.
 HINT = 5.0
+# Nats a row beyond which a difference in fit is more than two approximations of one relation would show.
+DECISIVE = 0.5
 # In the first ordering, this many nats of length weigh as much as a factor e in error: a variable then comes
 # before one that adds to it, though both are fitted about equally well.
 LENGTH_PER_ERROR = 50.0
@@ -95,7 +97,7 @@ class GraphSearch:
             changes
             for changes in found
             if count_edges(changes.values()) <= count_edges(self.graph[node] for node in changes)
-            and saving(changes, self.graph) > -CLOSE
+            and self._saving(changes) > -CLOSE
         ]
 
     def _has_stand_in(self, source: int, target: int) -> bool:
@@ -161,10 +163,27 @@ class GraphSearch:
         if self.denoise or source not in self.graph[target].inputs:
             return False
         for changes in self._reversals({}, source, target, MAX_CHAIN):
-            if saving(changes, self.graph) > MARGIN:
+            if self._saving(changes) > MARGIN:
                 self._adopt(changes)
                 return True
         return False
+
+    def _saving(self, changes: Graph) -> float:
+        """Return the nats that some changes save.
+
+        Where exact equations are turned round, ``saving`` looks at lengths only. The others must still fit about as
+        well, once the change of variable is allowed for: a ratio that no sum can fit is not thereby an input.
+        """
+        old = {node: self.graph[node] for node in changes}
+        if not 0 < sum(each.exact for each in old.values()) == sum(each.exact for each in changes.values()):
+            return saving(changes, old)
+        gain = sum(each.misfit for each in old.values() if not each.exact)
+        gain -= sum(each.misfit for each in changes.values() if not each.exact)
+        solved = {node for node in changes if changes[node].exact and not old[node].exact}
+        for node in changes:
+            if old[node].exact and not changes[node].exact and (own := solved.intersection(old[node].inputs)):
+                gain += old[node].log_stretch(self.data, node, min(own))
+        return gain if abs(gain) > DECISIVE * len(self.data.group) else saving(changes, old)
 
     def _reversals(self, earlier: Graph, source: int, target: int, steps: int) -> Iterator[Graph]:
         """Yield the changes that put a source after its target, and then those that go on down the chain."""

@@ -187,3 +187,10 @@ def test_threads_and_processes_give_the_same_result():
 def test_bad_input_is_refused_with_its_cause(table, options, message):
     with pytest.raises(mlsr.MlsrError, match=message):
         mlsr.hierarchy(table, **{"stimuli": STIMULI, **options})
+
+
+def test_an_exact_ratio_of_a_noisy_state_is_not_turned_round():
+    p, q, r, s, error = draw()
+    u = p - q + s - 2 + error(0.1)
+    found = mlsr.hierarchy({"p": p, "q": q, "r": r, "s": s, "u": u, "ratio": r / u}, STIMULI)
+    assert edges(found) == {("p", "u"), ("q", "u"), ("s", "u"), ("u", "ratio"), ("r", "ratio")}
