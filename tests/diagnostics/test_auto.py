@@ -41,7 +41,7 @@ def test_a_rounded_predictor_leads_on_mlicc_and_loses_the_fit():
 
 
 def test_a_level_coded_as_numbers_beats_the_equation_that_spells_it_out():
-    data = table([1, 1, 3, 3]).assign(code=np.repeat([0, 1], 60))[["y", "x", "code"]]
+    data = table([1.7, 1.7, 3.1, 3.1]).assign(code=np.repeat([0, 1], 60))[["y", "x", "code"]]
     fit = mlsr.msr("y ~ sr(.) | auto()", data, **QUICK)
     assert fit.formula == "y ~ sr(.) | code"
     assert "spells this level out" in verdict(fit)
