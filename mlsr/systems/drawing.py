@@ -1,7 +1,6 @@
 """A hierarchy as a matplotlib figure, and as DOT."""
 
 import textwrap
-from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -18,7 +17,7 @@ if TYPE_CHECKING:
 # The figure is laid out in inches, around monospaced text of this many points.
 POINTS = 8
 CHARACTER, LINE, PADDING, GUTTER, BORDER = 0.64 * POINTS / 72, 1.3 * POINTS / 72, 0.05, 0.5, 0.15
-LINE_LENGTH = 30
+LINE_LENGTH = 36
 COLOURS = {"stimulus": ("#F0F0F0", style.DATA), "state": ("#E3F0F8", style.FIT), "unexplained": ("white", style.RIVAL)}
 
 
@@ -67,15 +66,20 @@ def plot(system: "Hierarchy", equations: bool) -> Any:
             font: dict[str, Any] = {"family": "monospace", "size": POINTS, "weight": "normal" if row else "bold"}
             axes.text(left + PADDING, upper + 0.6 * PADDING + (row + 0.75) * LINE, line, parse_math=False, **font)
     for edge in edges:
-        slots = route(edge, layers)
-        places = [layers[slot] if isinstance(slot, str) else slot[1] for slot in slots]
-        points = [(lefts[places[0]] + widths[places[0]], centres[slots[0]])]
-        for (_, start), (layer, end) in pairwise(zip(places, (centres[slot] for slot in slots), strict=True)):
-            x = points[-1][0]
-            points += [(x + GUTTER / 2, start), (lefts[layer] - GUTTER / 2, end), (lefts[layer], end)]
-            points += [(lefts[layer] + widths[layer], end)] * 3
-        path = Path(points[:-3], [Path.MOVETO] + [Path.CURVE4] * (len(points) - 4))
-        colour = style.DATA if places[0] < places[-1] else style.RIVAL
+        if layers[edge[0]] < layers[edge[1]]:
+            slots = route(edge, layers)
+            points = [(lefts[layers[edge[0]]] + widths[layers[edge[0]]], centres[edge[0]])]
+            for layer, slot in enumerate(slots[1:], layers[edge[0]] + 1):
+                (x, start), end = points[-1], centres[slot]
+                points += [(x + GUTTER / 2, start), (lefts[layer] - GUTTER / 2, end), (lefts[layer], end)]
+                points += [(lefts[layer] + widths[layer], end)] * 3 * (slot != edge[1])
+            colour = style.DATA
+        else:
+            tops = [
+                (lefts[layers[name]] + widths[layers[name]] / 2, centres[name] - heights[name] / 2) for name in edge
+            ]
+            points, colour = [tops[0], *((x, y - BORDER) for x, y in tops), tops[1]], style.RIVAL
+        path = Path(points, [Path.MOVETO] + [Path.CURVE4] * (len(points) - 1))
         dashes = "--" if edge in system.ambiguous else "-"
         axes.add_patch(
             FancyArrowPatch(path=path, arrowstyle="-|>", mutation_scale=8, color=colour, lw=0.8, ls=dashes, zorder=1)
