@@ -319,6 +319,8 @@ def _checked(fit: Fit) -> Fit:
     """Warn of what a user who never reads the summary must still know."""
     if fit.family != "gaussian" and (message := facts.separation(fit.model, fit.spec)):
         warnings.warn(message, MlsrWarning, 3)
+    elif fit.kind == "nlme" and fit.notes:
+        warnings.warn(fit.notes[0], MlsrWarning, 3)
     elif not fit.ranking.candidates[0].estimate.converged:
         warnings.warn(remarks.NOT_CONVERGED, MlsrWarning, 3)
     return fit

@@ -7,6 +7,8 @@ from difflib import get_close_matches
 from numbers import Integral, Real
 from typing import Any
 
+import numpy as np
+
 from mlsr.errors import MlsrError
 
 PAPER_OPERATORS = ("+", "-", "*", "/", "**")
@@ -91,13 +93,15 @@ def check_count(name: str, value: object, least: int = 1) -> int:
 
 def check_flag(name: str, value: object) -> bool:
     """Return a truth value, or refuse it: the text "False" would otherwise count as true."""
-    if not isinstance(value, bool):
+    if not isinstance(value, bool | np.bool_):
         raise MlsrError(f"{name} must be True or False; got {value!r}.")
-    return value
+    return bool(value)
 
 
 def check_names(name: str, value: object) -> tuple[str, ...]:
-    """Return one name or several as a tuple without repeats."""
+    """Return one name or several as a tuple without repeats; None is no name."""
+    if value is None:
+        return ()
     names = list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value]
     if not all(isinstance(each, str) for each in names):
         raise MlsrError(f"{name} must be a name or a list of names; got {value!r}.")

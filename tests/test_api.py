@@ -98,6 +98,25 @@ def test_nlme_options():
     assert mlsr.nlme(LOGISTIC, table, varying="A", variance="power").llf >= one.llf - 1e-3
 
 
+@pytest.mark.parametrize(
+    ("equation", "rows", "names"),
+    [
+        ("a*b + c*Days | Subject", 180, "'a', 'b':"),
+        ("a*exp(b + c*Days)", 180, "'a', 'b':"),
+        ("a + b*Days + c*Days**2 + d*Days**3", 3, "'b', 'c', 'd':"),
+    ],
+)
+def test_nlme_names_parameters_that_the_data_cannot_tell_apart(equation, rows, names):
+    with pytest.warns(mlsr.MlsrWarning, match=f"do not identify {names}"):
+        fit = mlsr.nlme(f"Reaction ~ {equation}", load("sleepstudy").head(rows))
+    assert "do not identify" in str(fit.summary())
+
+
+def test_a_polynomial_in_calendar_years_is_identified():
+    table = load("sleepstudy").eval("year = 2000 + 3*Days")
+    assert not mlsr.nlme("Reaction ~ a + b*year + c*year**2", table).notes
+
+
 def test_rism_reaches_statsmodels():
     fit = mlsr.rism("Reaction ~ Days | Subject", load("sleepstudy"))
     assert fit.statsmodels.llf == pytest.approx(fit.llf, abs=1e-3)
@@ -119,6 +138,9 @@ def test_rism_reaches_statsmodels():
         ("nlme", "y ~ Vmax*x/(K + x) | g", {"start": [1, 2]}, "takes a dict"),
         ("nlme", "y ~ Vmax*x/(K + x) | g", {"start": {"K": np.nan}}, "finite number"),
         ("nlme", "y ~ Vmax*x/(K + x)", {"varying": "K"}, "need"),
+        ("nlme", "y ~ SSmicmen(x, Vm, K) | g", {}, r"as in 'Vm\*x/\(K \+ x\)'"),
+        ("nlme", "y ~ a*x + b*(g == 'p')", {}, "0/1 column"),
+        ("msr", "y ~ sr(x) | g", {"structures": {"line": "A + B*x"}}, "not a dict"),
         ("rism", "y ~ x | g", {"slopes": "no"}, "True or False"),
     ],
 )

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from mlsr.control import check_choice
 from mlsr.errors import DataError, FormulaError, MlsrError
 from mlsr.formula.encoder import Encoder
 from mlsr.formula.equation import equation_of, read_equation
@@ -16,7 +17,7 @@ from mlsr.formula.spec import Level, ModelSpec
 from mlsr.formula.syntax import Node, parse
 from mlsr.formula.table import as_frame, column, is_missing, listing, n_rows
 from mlsr.formula.terms import Coder, Column, predictors, resolve
-from mlsr.formula.transforms import check_calls, constant
+from mlsr.formula.transforms import LEAVES, check_calls, constant
 from mlsr.structures.tree import Tree
 
 
@@ -53,13 +54,11 @@ def build_spec(
     context
         Functions and numbers that the formula may use, by name, beside the listed transforms.
     """
-    _check_choice("kind", kind, ("msr", "nlme", "linear"))
-    _check_choice("missing", missing, ("drop", "raise"))
-    _check_choice("family", family, FAMILIES)
+    check_choice("kind", kind, ("msr", "nlme", "linear"))
+    check_choice("missing", missing, ("drop", "raise"))
+    check_choice("family", family, FAMILIES)
     if not isinstance(context := {} if context is None else context, Mapping):
         raise MlsrError("context= takes a dict of functions and numbers by name.")
-    if not isinstance(formula, str) and isinstance(data, str):
-        raise FormulaError("The formula comes first, and the table second.")
     frame = as_frame(data)
     parts = split(formula, frame.columns)
     if parts.auto is not None:
@@ -94,6 +93,8 @@ def build_spec(
         equations = [_offered(text, coder, frame, columns) for text in _texts(structures)]
     columns += coder.offset(parts.offsets)
     names = tuple(found.name for found in columns)
+    encoder = Encoder(names, tuple(found.recipe for found in columns), tuple(coder.factors), labels, response)
+    inputs = encoder.read(kept, [place for place, recipe in enumerate(encoder.recipes) if recipe[0] not in LEAVES])
     return ModelSpec(
         formula=formula,
         response=response.name,
@@ -107,14 +108,10 @@ def build_spec(
         positions=positions,
         index=kept.index,
         n_dropped=len(frame) - len(y),
-        encoder=Encoder(names, tuple(found.recipe for found in columns), tuple(coder.factors), labels, response),
+        encoder=encoder,
         structures=tuple(equations),
+        sources=tuple(inputs[leaf].copy() for leaf in encoder.sources()),
     )
-
-
-def _check_choice(option: str, value: Any, choices: tuple[str, ...]) -> None:
-    if not isinstance(value, str) or value not in choices:
-        raise MlsrError(f"{option}= must be one of {listing(choices)}, not {value!r}.")
 
 
 def reserved_columns(parts: Parts, weights: Any) -> set[str]:
@@ -230,6 +227,8 @@ def _own_equation(
 def _texts(structures: Any) -> Iterable[str]:
     if structures is None:
         return ()
+    if isinstance(structures, Mapping):
+        raise MlsrError("structures= takes a list of equations, such as ['A*x/(K + x)'], not a dict.")
     return [structures] if isinstance(structures, str) or not isinstance(structures, Iterable) else structures
 
 

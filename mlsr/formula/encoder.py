@@ -78,7 +78,7 @@ class Encoder:
         """
         frame = as_frame(data)
         wanted = range(len(self.recipes)) if needed is None else sorted(needed)
-        inputs = self._read(frame, wanted)
+        inputs = self.read(frame, wanted)
         complete = np.ones(len(frame), dtype=bool)
         for values in inputs.values():
             complete &= ~np.isnan(values)
@@ -126,16 +126,16 @@ class Encoder:
 
     def symbols(self) -> list[str]:
         """List the names of the symbols in ``expressions()``, which no parameter may take."""
-        return [self._name_of(leaf) for leaf in self._leaves(range(len(self.recipes)))]
+        return [self.name_of(leaf) for leaf in self._leaves(range(len(self.recipes)))]
 
     def symbol_values(self, data: Any) -> dict[str, np.ndarray]:
         """Return each symbol's values in a table: a column as floats, or an indicator as 0 and 1."""
-        inputs = self._read(as_frame(data), range(len(self.recipes)))
-        return {self._name_of(leaf): values for leaf, values in inputs.items()}
+        inputs = self.read(as_frame(data), range(len(self.recipes)))
+        return {self.name_of(leaf): values for leaf, values in inputs.items()}
 
     def expressions(self) -> list[Any]:
         """Write each row of ``x`` in SymPy, in plain symbols named as the columns, or as ``sex[T.M]``."""
-        return [symbolic(recipe, self._name_of) for recipe in self.recipes]
+        return [symbolic(recipe, self.name_of) for recipe in self.recipes]
 
     def to_dict(self) -> dict[str, Any]:
         """Return the state as plain JSON values."""
@@ -149,10 +149,17 @@ class Encoder:
     def _leaves(self, positions: Iterable[int]) -> list[Recipe]:
         return list(dict.fromkeys(leaf for position in positions for leaf in leaves(self.recipes[position])))
 
-    def _name_of(self, leaf: Recipe) -> str:
+    def name_of(self, leaf: Recipe) -> str:
+        """Name a column or an indicator."""
         return leaf[1] if leaf[0] == "column" else indicator_name(self.factors[leaf[1]], leaf[2])
 
-    def _read(self, frame: pd.DataFrame, positions: Iterable[int]) -> dict[Recipe, np.ndarray]:
+    def sources(self) -> list[Recipe]:
+        """List the columns and indicators that are not themselves rows of ``x``, as ``x`` in ``log(x)`` is not."""
+        return [leaf for leaf in self._leaves(range(len(self.recipes))) if leaf not in self.recipes]
+
+    def read(self, frame: pd.DataFrame, positions: Iterable[int]) -> dict[Recipe, np.ndarray]:
+        """Return a table's values of the columns and indicators behind some rows of ``x``."""
+
         @cache
         def categories(position: int) -> np.ndarray:
             factor = self.factors[position]

@@ -54,9 +54,7 @@ class Response:
             if unseen:
                 raise DataError(f"{self.classes.describe_unseen(unseen, 'class')} Use {listing(self.classes.values)}.")
             found = [np.where(codes < 0, np.nan, codes)]
-        y, weights = found[0], np.ones(len(frame)) if weights is None else weights
-        bad = (weights <= 0) | np.isinf(weights)
-        _refuse(bad, weights, "Each weight must be positive and finite", "Drop those rows, or correct the weights.")
+        y, weights = found[0], np.ones(len(frame)) if weights is None else check_weights(weights)
         if self.family == "binomial":
             remedy = "Write cbind(successes, failures), or give the share of successes with the trials as weights=."
             _refuse((y < 0) | (y > 1), y, f"The binomial response {self.name} must lie between 0 and 1", remedy)
@@ -69,6 +67,13 @@ class Response:
             remedy = "For a rate, model the count with offset(log(exposure)); otherwise use family='gaussian'."
             _check_counts(y, f"The {self.family} response {self.name} is a count, and", remedy)
         return y, weights
+
+
+def check_weights(weights: np.ndarray) -> np.ndarray:
+    """Return weights that are positive and finite, or missing; refuse any others."""
+    bad = (weights <= 0) | np.isinf(weights)
+    _refuse(bad, weights, "Each weight must be positive and finite", "Drop those rows, or correct the weights.")
+    return weights
 
 
 def _refuse(bad: np.ndarray, values: np.ndarray, rule: str, remedy: str) -> None:

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from mlsr.formula.encoder import Encoder
+from mlsr.formula.transforms import Recipe
 from mlsr.structures.tree import Tree
 
 
@@ -61,6 +62,8 @@ class ModelSpec:
     structures
         Equations that the user wrote, each with its parameters' names: the one of ``nlme``, or the
         candidates offered to ``msr``. They hold neither linear terms nor the offset.
+    sources
+        ``(n,)`` values for each of ``encoder.sources()``, which slopes in the table's own columns need.
     """
 
     formula: str
@@ -77,6 +80,11 @@ class ModelSpec:
     n_dropped: int = 0
     encoder: Encoder = None  # type: ignore[assignment]  # absent only in a spec made from arrays
     structures: tuple[tuple[Tree, tuple[str, ...]], ...] = ()
+    sources: tuple[np.ndarray, ...] = ()
+
+    def inputs(self) -> dict[Recipe, np.ndarray]:
+        """Return the values of every column and indicator that ``x`` was computed from."""
+        return dict(zip([*self.encoder.recipes, *self.encoder.sources()], [*self.x, *self.sources], strict=True))
 
     def with_role(self, role: str) -> list[int]:
         """List the rows of ``x`` that have a role."""

@@ -18,6 +18,7 @@ from mlsr.formula.syntax import COMPARISONS, Node
 from mlsr.formula.table import column, n_rows, numbers
 
 Recipe = tuple[Any, ...]
+LEAVES = ("column", "is")
 
 
 def _comparison(test: np.ufunc) -> Callable[[Any, Any], np.ndarray]:
@@ -38,14 +39,50 @@ BINARY: dict[str, Callable[..., Any]] = {
     **{name: _comparison(test) for name, test in zip(COMPARISONS, _TESTS, strict=True)},
 }
 _OPERATIONS = UNARY | BINARY
+# Each operation's partial derivatives, one for each argument.
+_PARTIALS: dict[str, Callable[..., tuple[Any, ...]]] = {
+    "neg": lambda u: (-1.0,),
+    "log": lambda u: (1 / u,),
+    "log2": lambda u: (1 / u / math.log(2),),
+    "log10": lambda u: (1 / u / math.log(10),),
+    "log1p": lambda u: (1 / (1 + u),),
+    "exp": lambda u: (np.exp(u),),
+    "sqrt": lambda u: (0.5 / np.sqrt(u),),
+    "sin": lambda u: (np.cos(u),),
+    "cos": lambda u: (-np.sin(u),),
+    "abs": lambda u: (np.sign(u),),
+    "+": lambda u, v: (1.0, 1.0),
+    "-": lambda u, v: (1.0, -1.0),
+    "*": lambda u, v: (v, u),
+    "/": lambda u, v: (1 / v, -u / v**2),
+    "**": lambda u, v: (v * u ** (v - 1), u**v * np.log(u)),
+    **dict.fromkeys(COMPARISONS, lambda u, v: (0.0, 0.0)),
+}
 CATEGORICAL = ("C", "factor")
 TRANSFORMS = (*(name for name in UNARY if name != "neg"), "center", "scale", "I", *CATEGORICAL)
+_SELF_STARTING = {
+    "SSasymp": "Asym + (R0 - Asym)*exp(-exp(lrc)*x)",
+    "SSasympOff": "Asym*(1 - exp(-exp(lrc)*(x - c0)))",
+    "SSasympOrig": "Asym*(1 - exp(-exp(lrc)*x))",
+    "SSbiexp": "A1*exp(-exp(lrc1)*x) + A2*exp(-exp(lrc2)*x)",
+    "SSfol": "Dose*exp(lKe + lKa - lCl)*(exp(-exp(lKe)*x) - exp(-exp(lKa)*x))/(exp(lKa) - exp(lKe))",
+    "SSfpl": "A + (B - A)/(1 + exp((xmid - x)/scal))",
+    "SSgompertz": "Asym*exp(-b2*b3**x)",
+    "SSlogis": "Asym/(1 + exp((xmid - x)/scal))",
+    "SSmicmen": "Vm*x/(K + x)",
+    "SSweibull": "Asym - Drop*exp(-exp(lrc)*x**pwr)",
+}
 
 
 def check_calls(node: Node, context: Mapping[str, Any], also: tuple[str, ...] = ()) -> None:
     """Refuse any call of a function that is neither listed nor in ``context``."""
     for piece in node.walk():
         if piece.kind == "call" and not (piece.calls(*TRANSFORMS, *also) or callable(context.get(piece.value))):
+            if piece.value in _SELF_STARTING:
+                raise FormulaError(
+                    f"{piece.value}() is R's. Write its equation out, as in '{_SELF_STARTING[piece.value]}'; "
+                    "no starting values are needed."
+                )
             raise FormulaError(
                 f"{piece.value}() is not a transform that a formula can call; those are {', '.join(TRANSFORMS)}. "
                 "Write powers as I(x**2), or compute the column first."
@@ -60,7 +97,7 @@ def constant(name: str, frame: pd.DataFrame, context: Mapping[str, Any]) -> floa
 
 def leaves(recipe: Recipe) -> Iterator[Recipe]:
     """Yield the columns and indicators that a recipe reads."""
-    if recipe[0] in ("column", "is"):
+    if recipe[0] in LEAVES:
         yield recipe
     elif recipe[0] != "number":
         for argument in recipe[3 if recipe[0] == "user" else 1 :]:
@@ -71,7 +108,7 @@ def compute(recipe: Recipe, read: Callable[[Recipe], np.ndarray]) -> Any:
     """Follow a recipe, with ``read`` giving the values of its leaves."""
     if recipe[0] == "number":
         return np.float64(recipe[1])
-    if recipe[0] in ("column", "is"):
+    if recipe[0] in LEAVES:
         return read(recipe)
     if recipe[0] == "user":
         arguments = [compute(argument, read) for argument in recipe[3:]]
@@ -81,6 +118,23 @@ def compute(recipe: Recipe, read: Callable[[Recipe], np.ndarray]) -> Any:
             raise DataError(f"{recipe[1]}() from context= must give one number for each row: {error}") from error
     with np.errstate(all="ignore"):
         return _OPERATIONS[recipe[0]](*[compute(argument, read) for argument in recipe[1:]])
+
+
+@np.errstate(all="ignore")
+def derivative(recipe: Recipe, read: Callable[[Recipe], np.ndarray], leaf: Recipe) -> Any:
+    """Differentiate a recipe in one of the columns that it reads. A function from ``context=`` is differenced."""
+    if recipe == leaf:
+        return 1.0
+    if recipe[0] == "user":
+        step = 1e-6 * np.where(read(leaf) == 0, 1, np.abs(read(leaf)))
+
+        def at(shift: np.ndarray) -> Any:
+            return compute(recipe, lambda other: read(other) + shift * (other == leaf))
+
+        return (at(step) - at(-step)) / (2 * step)
+    partials = _PARTIALS[recipe[0]](*(compute(argument, read) for argument in recipe[1:]))
+    pairs = zip(partials, recipe[1:], strict=True)
+    return sum(partial * derivative(argument, read, leaf) for partial, argument in pairs if leaf in leaves(argument))
 
 
 class Learner:
@@ -113,6 +167,11 @@ class Learner:
             return ("column", node.value) if value is None else self._number(value, node)
         if node.kind == "call":
             return self._call(node)
+        if node.kind == "string":
+            raise FormulaError(
+                f"The label {node.text} cannot enter arithmetic or a comparison. Make a 0/1 column first, such as "
+                f"table['kind'] == {node.text}."
+            )
         if node.kind not in _OPERATIONS:
             raise FormulaError(f"{node.text!r} is not arithmetic. Use columns, numbers, + - * / ** and transforms.")
         return self._operation(node.kind, node)
@@ -157,7 +216,7 @@ def symbolic(recipe: Recipe, name_of: Callable[[Recipe], str]) -> Any:
     if recipe[0] == "number":
         whole = float(recipe[1]).is_integer() and abs(recipe[1]) < 1e4
         return sympy.Integer(int(recipe[1])) if whole else sympy.Float(recipe[1])
-    if recipe[0] in ("column", "is"):
+    if recipe[0] in LEAVES:
         return sympy.Symbol(name_of(recipe))
     if recipe[0] == "user":
         return implemented_function(recipe[1], recipe[2])(*[symbolic(part, name_of) for part in recipe[3:]])

@@ -5,13 +5,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from mlsr.formula import ModelSpec
-from mlsr.formula.table import n_rows
+from mlsr.formula.table import listing, n_rows
 from mlsr.results import families
 from mlsr.results.freedom import leverage, unit_quadratic
 from mlsr.results.model import Model, own_units
 
 # On the logit and log scales, a fitted probability or mean below 1 in 22,000.
 EXTREME_LINK = 10.0
+# Above rounding error, and below the condition of a cubic in calendar years.
+ALIASED = 1e-12
 
 
 @dataclass(frozen=True)
@@ -120,4 +122,22 @@ def separation(model: Model, spec: ModelSpec) -> str:
     return (
         f"Separation: {found}, so some estimates tend to infinity and their standard errors mean nothing. "
         "Drop or merge the predictor, category or groups that decide the outcome, or add data."
+    )
+
+
+def aliasing(model: Model, spec: ModelSpec) -> str:
+    """Describe the parameters that can change together and leave the curve as it is, if there are any."""
+    jacobian = model.link(spec.x, np.zeros(len(spec.y), np.int64), gradient=True)[1]
+    jacobian = jacobian[:, np.isfinite(jacobian).all(axis=0)]
+    if not jacobian.size:
+        return ""
+    jacobian /= np.maximum(np.abs(jacobian).max(axis=1, keepdims=True), np.finfo(float).tiny)
+    _, singular, directions = np.linalg.svd(np.linalg.qr(jacobian.T, mode="r"))
+    flat = directions[np.count_nonzero(singular > ALIASED * singular[0]) :]
+    names = [name for name, share in zip(model.parameters, (flat**2).sum(axis=0), strict=True) if share > 1e-6]
+    if not names:
+        return ""
+    return (
+        f"The data do not identify {listing(names)}: other values give the same curve, so these estimates and their "
+        "standard errors mean nothing. Merge or remove a parameter, or write a number in its place."
     )

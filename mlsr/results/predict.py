@@ -11,7 +11,7 @@ import pandas as pd
 from mlsr.errors import DataError, MlsrError, MlsrWarning
 from mlsr.fitting.uncertainty import square_root
 from mlsr.formula import ModelSpec
-from mlsr.formula.response import read_weights
+from mlsr.formula.response import check_weights, read_weights
 from mlsr.formula.table import n_rows
 from mlsr.results import families
 from mlsr.results.freedom import Freedom, Uncertainty, estimation_error
@@ -63,9 +63,7 @@ def new_weights(model: Model, frame: pd.DataFrame, weights: Any, weighted: bool)
         weights = response.weights
     found = read_weights(np.full(len(frame), weights) if isinstance(weights, Real) else weights, frame)
     if found is not None:
-        if np.any(found <= 0):
-            raise DataError("Each weight must be positive. Correct the weights, or mark them as missing.")
-        return found
+        return check_weights(found)
     if len(response.recipes) == 2:
         try:
             return model.encoder.encode_response(frame)[1]

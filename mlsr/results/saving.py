@@ -16,8 +16,9 @@ from mlsr.fitting.estimate import Estimate
 from mlsr.formula import Encoder, Level, ModelSpec
 from mlsr.formula.storage import dump_label, restore_label
 from mlsr.results import plain
+from mlsr.results.estimates import KINDS
 from mlsr.results.facts import Facts
-from mlsr.results.fit import KINDS, Fit
+from mlsr.results.fit import Fit
 from mlsr.results.freedom import Freedom
 from mlsr.results.model import Model
 from mlsr.results.tables import CANDIDATE_COLUMNS
@@ -94,6 +95,7 @@ def _dump_rows(fit: Fit) -> dict[str, Any]:
         "y": spec.y,
         "weights": spec.weights,
         "x": spec.x,
+        "sources": spec.sources,
         "codes": [level.codes for level in spec.levels],
         "positions": spec.positions,
         "structures": [(plain.dump_tree(tree), names) for tree, names in spec.structures],
@@ -253,4 +255,5 @@ def _restore_spec(saved: Any, model: Model, facts: Facts) -> ModelSpec:
         n_dropped=facts.n_dropped,
         encoder=encoder,
         structures=tuple(structures),
+        sources=tuple(plain.array(each, n) for each, _ in zip(saved["sources"], encoder.sources(), strict=True)),
     )

@@ -35,4 +35,5 @@ def resample(spec: ModelSpec, rng: np.random.Generator) -> ModelSpec:
 
 def _take(spec: ModelSpec, rows: np.ndarray, **changes: Any) -> ModelSpec:
     by_row = {name: getattr(spec, name)[rows] for name in ("y", "weights", "positions", "index")}
-    return replace(spec, x=np.ascontiguousarray(spec.x[:, rows]), **by_row, **changes)
+    sources = tuple(values[rows] for values in spec.sources)
+    return replace(spec, x=np.ascontiguousarray(spec.x[:, rows]), sources=sources, **by_row, **changes)

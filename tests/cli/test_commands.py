@@ -105,7 +105,7 @@ def test_hierarchy(run, tmp_path):
         ([*LINEAR, "--save", "nowhere/a.json"], "folder that exists"),
         ([*LINEAR, "--plot", "a.doc"], ".png"),
         ([*LINEAR, "--effort", "2"], "does not apply"),
-        ([*LINEAR, "--family", "gamma"], "--family must be"),
+        ([*LINEAR, "--family", "gamma"], "family must be one of"),
         ([*LINEAR, "--seed", "x"], "--seed"),
         (["fit", "Reaction ~ sr(Day) | Subject", "sleep.csv"], "Did you mean Days?"),
         (["fit", "y ~ sr(x)", "absent.csv"], "no file 'absent.csv'"),

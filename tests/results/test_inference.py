@@ -135,6 +135,39 @@ def test_slopes_follow_the_link_and_treat_categories_as_contrasts(melanoma, sear
     assert abs(searched.slopes().filter(like="Type", axis=0).estimate.item()) == pytest.approx(means[0] - means[1])
 
 
+@pytest.mark.parametrize(
+    "terms",
+    [
+        "log(conc) + Type",
+        "conc + I(conc**2)",
+        "Type*scale(conc)",
+        "Type:sqrt(conc) + offset(log10(conc))",
+        "I(abs(sin(conc/300))/log1p(conc) - exp(-conc/100)*cos(conc/50)) + I(log2(conc)**(conc/1000))",
+        "cube_root(conc)",
+    ],
+)
+def test_slopes_are_in_the_tables_own_columns(terms):
+    table = load("CO2")
+    fit = mlsr.rism(f"uptake ~ {terms} | Plant", table, slopes=False, context={"cube_root": np.cbrt})
+
+    def mean(**changes):
+        return fit.predict(table.assign(**changes), population=True).mean()
+
+    expected = {"conc": (mean(conc=table.conc + 1e-3) - mean(conc=table.conc - 1e-3)) / 2e-3}
+    if "Type" in terms:
+        expected["Type[T.Quebec]"] = mean(Type="Quebec") - mean(Type="Mississippi")
+    for found in (fit.slopes(), fit.slopes(table)):
+        assert found.estimate.to_dict() == pytest.approx(expected, rel=1e-5)
+
+
+def test_slopes_of_transforms_survive_saving_and_a_threshold_is_a_contrast(sleep, tmp_path):
+    fit = mlsr.rism("Reaction ~ scale(Days) + I(Days > 2) | Subject", sleep, slopes=False)
+    assert_allclose(fit.slopes().estimate, fit.fixef().iloc[1:] / [sleep.Days.std(), 1])
+    assert_allclose(fit.slopes()["std.error"], fit.bse.iloc[1:] / [sleep.Days.std(), 1], rtol=1e-5)
+    fit.save(tmp_path / "fit.json", rows=True)
+    assert mlsr.load(tmp_path / "fit.json").slopes().equals(fit.slopes())
+
+
 def test_maketables_reads_a_fit(linear, orange):
     maketables = pytest.importorskip("maketables")
     text = maketables.ETable([linear, orange], model_stats=["N", "r2", "aic"]).df.to_string()
