@@ -26,7 +26,7 @@ def exp(x: float) -> float:
         1 / 6 + square * (1 / 120 + square * (1 / 5040 + square * (1 / 362880 + square * (1 / 39916800))))
     )
     scale = np.int64((np.float64(shifted).view(np.int64) + 1023) << 52).view(np.float64)
-    value = (1 + (r * odd + square * even)) * scale
+    value: float = (1 + (r * odd + square * even)) * scale
     value = np.inf if x > 709.0 else value
     return 0.0 if x < -708.0 else value
 
@@ -43,7 +43,7 @@ def log(x: float) -> float:
     tail = 1 / 11 + z * (1 / 13 + z * (1 / 15 + z * (1 / 17 + z * (1 / 19))))
     series = 1 + z * (1 / 3 + z * (1 / 5 + z * (1 / 7 + z * (1 / 9 + z * tail))))
     k = np.float64(np.int32(exponent)) - (64.0 if tiny else 0.0)
-    value = k * _LN2_HIGH + (2 * s * series + k * _LN2_LOW)
+    value: float = k * _LN2_HIGH + (2 * s * series + k * _LN2_LOW)
     value = value if x < np.inf else x
     value = -np.inf if x == 0 else value
-    return np.nan if x < 0 else value  # type: ignore[return-value]
+    return np.nan if x < 0 else value

@@ -52,7 +52,7 @@ def kernel(function: Callable[..., Any]) -> Any:
 
 
 def _internal(function: Callable[..., Any], **options: Any) -> Any:
-    dispatcher = numba.njit(_nrt=False, no_cpython_wrapper=True, **(_OPTIONS | options))(function)
+    dispatcher = numba.njit(**(_OPTIONS | {"_nrt": False, "no_cpython_wrapper": True} | options))(function)
     resolve = dispatcher.get_call_template
     # Otherwise numba compiles one copy for each constant that a caller passes.
     dispatcher.get_call_template = lambda args, kws: resolve(tuple(unliteral(arg) for arg in args), kws)

@@ -48,7 +48,7 @@ def _descend(
     points: np.ndarray,
     crosses: np.ndarray,
 ) -> float:
-    """Improve ``points[0]`` and return its sum of squares. Other rows, and ``crosses (3, p + 1, p + 1)``, are scratch."""
+    """Improve ``points[0]`` and return its sum of squares. The other rows, and ``crosses``, are scratch."""
     p = points.shape[1]
     copy(points[0], points[1])
     best, damping = np.inf, 1e-3

@@ -37,16 +37,16 @@ def _factor_directions(sample: Sample, solution: Solution) -> tuple[np.ndarray, 
     """Rotate each level's factor to its principal axes, and list the directions in which it may change."""
     factors, directions, q = solution.factors.copy(), [], len(solution.mixing.varying)
     for level, n_groups in enumerate(sample.nesting.counts if q else ()):
-        information = solution.moments[level] / n_groups
+        information = np.nan_to_num(solution.moments[level] / n_groups, posinf=0.0, neginf=0.0)
+        scale = np.sqrt(np.diag(information).clip(1e-300))
         if solution.mixing.correlated:
             root = square_root(information)
-            scale = np.sqrt(np.diag(information)) + 1e-300
             left, reach, right = np.linalg.svd(root.T @ factors[level])
             axes = np.linalg.pinv(root.T / scale) @ left / scale[:, None]
             factors[level] = factors[level] @ right.T
             entries = [(row, column) for column in range(q) for row in range(column, q)]
         else:
-            axes = np.diag(1 / np.sqrt(np.diag(information) + 1e-300))
+            axes = np.diag(1 / scale)
             reach = np.abs(np.diag(factors[level]) / np.diag(axes))
             entries = [(k, k) for k in range(q)]
         for row, column in entries:
@@ -106,7 +106,9 @@ def maximise(sample: Sample, solution: Solution, runner: Runner | None = None) -
     refined = solve(sample, solution.tree, solution.mixing, solution, EXACT if exact else _NEAR)
     if refined.deviance < solution.deviance + 1:
         solution = refined
-    if (exact and solution.converged) or (plain and solution.variances.min() <= 1.001 * sample.least_variance):
+    if (exact and solution.converged) or (
+        sample.family == "gaussian" and solution.variances.min() <= 1.001 * sample.least_variance
+    ):
         return solution
 
     chart, best = _chart(sample, solution), solution

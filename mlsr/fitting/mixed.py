@@ -1,6 +1,5 @@
 """Calls to the mixed-effects kernel, for many structures at once or for one."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -9,7 +8,7 @@ from mlsr.core.least_squares import Effort
 from mlsr.core.linearise import Programs
 from mlsr.core.mixed import COLD, HELD, WARM, Model, Schedule, State, fit_mixed
 from mlsr.fitting.sample import Sample
-from mlsr.fitting.separate import least_squares, machine_for, pooled
+from mlsr.fitting.separate import Starts, least_squares, machine_for, pooled
 from mlsr.structures.program import pack
 from mlsr.structures.tree import Tree, substitute
 
@@ -120,17 +119,13 @@ def remix(sample: Sample, solution: Solution, schedule: Schedule = CLOSE, **chan
     return solve(sample, solution.tree, replace(solution.mixing, **changes), solution, schedule)  # type: ignore[arg-type]
 
 
-def pooled_starts(
-    sample: Sample, programs: Programs, effort: Effort, seed: int, starts: Sequence[np.ndarray] | None = None
-) -> np.ndarray:
+def pooled_starts(sample: Sample, programs: Programs, effort: Effort, seed: int, starts: Starts = None) -> np.ndarray:
     """Return ``(n_programs, 1, p)``: one curve through the rows of all groups."""
     rows = sample.working if sample.n <= 4 * _ROWS_FOR_A_START else sample.thinned(32, 4 * _ROWS_FOR_A_START).working
     return least_squares(programs, pooled(rows), effort, seed, starts)[0]
 
 
-def separate_starts(
-    sample: Sample, programs: Programs, effort: Effort, seed: int, starts: Sequence[np.ndarray] | None = None
-) -> np.ndarray:
+def separate_starts(sample: Sample, programs: Programs, effort: Effort, seed: int, starts: Starts = None) -> np.ndarray:
     """Return ``(n_programs, n_groups, p)``: each group's own curve, or the largest group's if it has too few rows."""
     theta = least_squares(programs, sample.working, effort, seed, starts)[0]
     few = sample.sizes <= programs.sizes[:, None]
@@ -165,13 +160,16 @@ def staged(schedule: Schedule, starts: np.ndarray) -> Schedule:
     return schedule._replace(staged=(schedule.iterations // 8 + 1) * (starts.shape[-2] == 1))
 
 
-def transfer(sample: Sample, solution: Solution) -> Solution:
-    """Refit a solution from a sample of the same table: first the new groups' modes, then everything."""
+def transfer(source: Sample, solution: Solution, sample: Sample) -> Solution:
+    """Refit a solution on a larger sample of the same table: first the groups' modes, then everything."""
+    order = np.argsort(sample.identities)
+    known = order[np.searchsorted(sample.identities[order], source.identities)]
     start = replace(
         solution,
         modes=np.tile(solution.fixed, (sample.n_groups, 1)),
         variances=np.full(sample.n_groups, np.median(solution.variances)),
     )
+    start.modes[known], start.variances[known] = solution.group_modes, solution.variances
     modes = solve(sample, solution.tree, solution.mixing, start, Schedule(HELD, 6, 0, 0.5 * sample.n_groups))
     if modes.deviance == np.inf:
         return solve(sample, solution.tree, solution.mixing, solution.fixed[None], CLOSE)

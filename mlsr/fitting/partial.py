@@ -11,16 +11,27 @@ from mlsr.core.mixed import HELD, Schedule
 from mlsr.errors import DataError, MlsrError
 from mlsr.fitting.estimate import Estimate
 from mlsr.fitting.laplace import maximise
-from mlsr.fitting.mixed import Mixing, Solution, remix, solve, solve_from_scratch, transfer
+from mlsr.fitting.mixed import (
+    CLOSE,
+    Mixing,
+    Solution,
+    pooled_starts,
+    remix,
+    solve,
+    solve_from_scratch,
+    staged,
+    transfer,
+)
 from mlsr.fitting.sample import Sample, prepare
-from mlsr.fitting.separate import is_identifiable
+from mlsr.fitting.separate import QUICK, is_identifiable
 from mlsr.fitting.uncertainty import error_covariances, full_factors, reliabilities, square_root
 from mlsr.formula.spec import ModelSpec
 from mlsr.parallel import Runner
-from mlsr.structures.program import evaluate
+from mlsr.structures.program import evaluate, linear_parameters, pack
 from mlsr.structures.tree import Tree, n_parameters, total
 
 _FOR_ONE_STRUCTURE = Effort(trials=60, descents=6, iterations=60, tolerance=1e-7)
+_OTHER_BASINS = 4
 _ROWS_FOR_STARTS = 5000
 
 
@@ -43,9 +54,9 @@ def independent_columns(sample: Sample, columns: Sequence[int]) -> list[int]:
         return []
     x = sample.rows.x[list(columns)]
     x = x - x.mean(axis=1, keepdims=True)
-    products, kept = x @ x.T, []  # type: ignore[var-annotated]
+    products, kept = x @ x.T, list[int]()
     for place, column in enumerate(columns):
-        if np.ptp(sample.rows.x[column]) > 0 and is_identifiable(products[np.ix_([*kept, place], [*kept, place])]):
+        if np.ptp(sample.rows.x[column]) > 0 and is_identifiable(products[[*kept, place]][:, [*kept, place]]):
             kept.append(place)
     return [columns[place] for place in kept]
 
@@ -113,6 +124,7 @@ def _as_solution(sample: Sample, estimate: Estimate) -> Solution:
     )
 
 
+@np.errstate(all="ignore")
 def finish(spec: ModelSpec, estimate: Estimate, runner: Runner | None = None) -> Estimate:
     """Take a search's estimate to the exact maximum of the likelihood."""
     if estimate.pooling == "none":
@@ -125,6 +137,18 @@ def finish(spec: ModelSpec, estimate: Estimate, runner: Runner | None = None) ->
     return as_estimate(sample, maximise(sample, start, runner), bool(spec.levels))
 
 
+def _try_other_basins(sample: Sample, solution: Solution, seed: int) -> Solution:
+    """The best single curve through all groups need not lie in the basin of the best mixed model."""
+    programs = pack([solution.tree])
+    for other in range(seed + 2, seed + 2 + _OTHER_BASINS):
+        start = pooled_starts(sample, programs, QUICK, other)[0]
+        rival = solve(sample, solution.tree, solution.mixing, start, staged(CLOSE, start))
+        if rival.deviance < solution.deviance - 0.5:
+            solution = rival
+    return solution
+
+
+@np.errstate(all="ignore")
 def fit_structure(
     spec: ModelSpec,
     tree: Tree,
@@ -152,8 +176,10 @@ def fit_structure(
         start = np.append(start, np.full(n_parameters(tree) - p, np.nan))
     small = sample.thinned(200, _ROWS_FOR_STARTS) if sample.n > 2 * _ROWS_FOR_STARTS else sample
     solution = solve_from_scratch(small, tree, Mixing(chosen, correlated), _FOR_ONE_STRUCTURE, seed, start)
+    if len(linear_parameters(tree)) < len(solution.fixed):
+        solution = _try_other_basins(small, solution, seed)
     if small is not sample and solution.deviance < np.inf:
-        solution = transfer(sample, solution)
+        solution = transfer(small, solution, sample)
     if variance != "common" and solution.deviance < np.inf:
         solution = remix(sample, solution, variance=variance)
     if not solution.deviance < np.inf:
@@ -205,7 +231,7 @@ def calibrate(
         means = np.abs(evaluate(estimate.tree, x, solution.modes, np.zeros(len(y), int)))
         root_weights = np.sqrt(weights) / np.maximum(means, estimate.power_floor) ** estimate.power
         rows = Rows(np.array(x, float, order="C"), np.array(y, float), root_weights, np.array([0, len(y)]))
-        sample = Sample(rows, nesting, family, 0.0, 0.0)
+        sample = Sample(rows, nesting, family, 0.0, 0.0, np.zeros(1, int))
         solution = solve(sample, solution.tree, solution.mixing, solution, Schedule(HELD, 100, 0, 1e-9))
     if not solution.deviance < np.inf:
         raise MlsrError("The equation is undefined at the new rows. Check that their predictors are in range.")

@@ -20,7 +20,8 @@ class Sample:
     """Rows sorted by innermost group, in an order that depends on their values alone.
 
     ``least_variance`` is the residual variance below which a fit counts as exact, and ``least_mean`` the mean
-    below which a variance that follows the mean stops falling. Samples of one table share both.
+    below which a variance that follows the mean stops falling. Samples of one table share both, and know
+    their groups by the same ``identities``.
     """
 
     rows: Rows
@@ -28,6 +29,7 @@ class Sample:
     family: str
     least_variance: float
     least_mean: float
+    identities: np.ndarray
 
     @property
     def n(self) -> int:
@@ -102,8 +104,6 @@ class Sample:
 
     def thinned(self, n_groups: int, n_rows: int) -> "Sample":
         """Take at most ``n_groups`` groups, spread over the response's range, and about ``n_rows`` of their rows."""
-        if n_groups >= self.n_groups and n_rows >= self.n:
-            return self
         groups = self.by_response
         if n_groups < self.n_groups:
             groups = groups[self.sizes[groups] >= min(np.median(self.sizes), np.sort(self.sizes)[-n_groups])]
@@ -119,7 +119,13 @@ class Sample:
         chosen = self.rows.offsets[groups][owner] + within.astype(int)
         x, y, root_weights, _ = self.rows
         rows = Rows(np.take(x, chosen, axis=1), y[chosen], root_weights[chosen], offsets)
-        return replace(self, rows=rows, nesting=_nest(_parents_of(self.nesting, groups)))
+        return replace(
+            self, rows=rows, nesting=_nest(_parents_of(self.nesting, groups)), identities=self.identities[groups]
+        )
+
+    def is_exact(self, variances: np.ndarray) -> bool:
+        """Tell whether a fit with these residual variances has reached the resolution."""
+        return bool(np.median(variances) < 2 * self.least_variance)
 
     def with_columns(self, x: np.ndarray) -> "Sample":
         """Swap the predictors for others on the same rows."""
@@ -152,7 +158,7 @@ def prepare(spec: ModelSpec) -> Sample:
         np.take(spec.x, order, axis=1).astype(float), spec.y[order].astype(float), np.sqrt(spec.weights[order]), offsets
     )
     nesting = _nest([level.parents for level in spec.levels] or [np.zeros(1, np.int64)])
-    sample = Sample(rows, nesting, spec.family, 0.0, 1e-3 * float(np.abs(rows.y).mean()))
+    sample = Sample(rows, nesting, spec.family, 0.0, 1e-3 * float(np.abs(rows.y).mean()), np.arange(len(offsets) - 1))
 
     # The finest group sets the resolution, so that groups on wholly different scales are all seen.
     deviations = np.abs(rows.y - sample.group_means(rows.y)[sample.codes]) * rows.root_weights

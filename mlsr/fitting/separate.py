@@ -17,6 +17,8 @@ QUICK = Effort(trials=6, descents=1, iterations=12, tolerance=1e-3)
 CAREFUL = Effort(trials=16, descents=2, iterations=30, tolerance=1e-5)
 THOROUGH = Effort(trials=60, descents=6, iterations=100, tolerance=1e-11)
 
+Starts = Sequence[np.ndarray] | np.ndarray | None
+
 _table = lru_cache(maxsize=8)(draw_table)
 
 
@@ -39,7 +41,7 @@ def pooled(rows: Rows) -> Rows:
 
 
 def least_squares(
-    programs: Programs, rows: Rows, effort: Effort, seed: int, starts: Sequence[np.ndarray] | None = None
+    programs: Programs, rows: Rows, effort: Effort, seed: int, starts: Starts = None
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return estimates ``(n_programs, n_groups, max p)`` and sums of squares ``(n_programs, n_groups)``.
 

@@ -13,7 +13,8 @@ def _transposed(matrices: np.ndarray) -> np.ndarray:
 
 def square_root(matrices: np.ndarray) -> np.ndarray:
     """Return ``R`` with ``R R'`` equal to each positive semi-definite matrix, whatever its units."""
-    scale = np.sqrt(np.einsum("...kk->...k", matrices))
+    matrices = np.nan_to_num(matrices, posinf=0.0, neginf=0.0)
+    scale = np.sqrt(np.einsum("...kk->...k", matrices).clip(0))
     safe = np.where(scale > 0, scale, 1.0)
     values, vectors = np.linalg.eigh(matrices / safe[..., :, None] / safe[..., None, :])
     return scale[..., :, None] * vectors * np.sqrt(np.where(values > 1e-15, values, 0.0))[..., None, :]

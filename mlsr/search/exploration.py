@@ -2,14 +2,14 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from itertools import chain, zip_longest
+from itertools import chain, product, zip_longest
 
 import numpy as np
 
 from mlsr.fitting.partial import independent_columns, linear_tree
 from mlsr.parallel import Runner
 from mlsr.search.budget import Deadline
-from mlsr.search.problem import EXHAUSTIVE_COLUMNS, Entry, Problem, precision_of
+from mlsr.search.problem import EXHAUSTIVE_COLUMNS, Entry, Problem, distinct, precision_of
 from mlsr.search.refinement import promote, with_variances
 from mlsr.search.screening import lacks_fit, screen, screening_sample, sweep_spaces
 from mlsr.search.terms import grow_terms
@@ -97,11 +97,7 @@ class Exploration:
         sound = [
             e for e in entries if e.score < np.inf and self.problem.has_required(e.tree) and _count(e.tree) <= limit
         ]
-        # Respellings of one family, which the normal form cannot always see, have the same likelihood.
-        distinct: dict[tuple[int, float], Entry] = {}
-        for entry in sorted(sound, key=lambda entry: entry.score):
-            distinct.setdefault((_count(entry.tree), round(entry.solution.deviance, 1)), entry)
-        self.entries = list(distinct.values())
+        self.entries = distinct(sound)
         if self.entries:
             self._precision = precision_of(self.problem, self.entries[0].solution)
 
@@ -155,16 +151,17 @@ class Exploration:
             place = min(range(len(trees)), key=lambda place: entries[place].score)
             self.linear.append(entries[place])
             kept = trials[place]
-            trials = [[other for other in kept if other != c] for c in kept if c not in problem.demands.required]
+            trials = [[other for other in kept if other != c] for c in kept]
+            trials = [trial for trial in trials if problem.has_required(linear_tree(trial))]
 
     def _try_found(self, swept: list[list[Tree]], seeds: list[Tree]) -> None:
         trees: list[Tree] = []
         leaders: list[Tree] = []
         for found in swept:
             forms = []
-            for tree in (each for tree in found for each in (_unsigned(tree, True), _unsigned(tree, False))):
+            for tree, everywhere in product(found, (True, False)):
                 with suppress(Undefined):
-                    forms.append(self._form(tree))
+                    forms.append(self._form(_unsigned(tree, everywhere)))
             own = self._untried(forms)
             leaders, trees = leaders + own[:_LEADERS], trees + own[_LEADERS:]
         # Least squares in each group has no trouble with poles or with groups that differ wildly; the screen may.
@@ -200,7 +197,7 @@ class Exploration:
     def _children(self, parents: list[Tree], most: float, count: int) -> list[Tree]:
         """Take the parents' shortest untried neighbours in turn, up to a charge of ``most``."""
         problem, families = self.problem, []
-        leaves = tuple(("x", column, column in problem.positive) for column in (*problem.columns, *problem.origins))
+        leaves = tuple(("x", column, column in problem.positive) for column in problem.columns)
         for parent in parents:
             forms = [f for f in neighbours(self._form(parent), leaves, problem.operators) if f not in self._seen]
             charges = [self._charge(write(form)) for form in forms]
@@ -214,6 +211,7 @@ class Exploration:
         about as short can still beat it.
         """
         problem, budget = self.problem, self.problem.settings.effort * _WORK
+        n_parents = max(round(_PARENTS * problem.settings.effort**0.5), 2)
         work, stalled, swept_further = 0.0, 0, False
         misfit = False
         while (
@@ -230,13 +228,13 @@ class Exploration:
             elif stalled >= (3 if long else 1 + (self._precision > _PRECISE and _count(best.tree) > 1)):
                 return
             else:
-                exact = np.median(best.solution.variances) < 2 * problem.sample.least_variance
+                exact = problem.sample.is_exact(best.solution.variances)
                 most = (
                     self._charge(best.tree) + (0 if exact else _SLACK) if (stalled and not misfit) or exact else np.inf
                 )
                 trees = [e.tree for e in self.entries if e.tree not in self._expanded and self._charge(e.tree) <= most]
                 trees = [tree for tree in trees if describe(tree, 1).size < _TOO_LONG_TO_GROW]
-                parents = [trees[place] for place in self._spread(trees, _PARENTS if stalled or long else 3)]
+                parents = [trees[place] for place in self._spread(trees, n_parents - (not (stalled or long)))]
                 self._expanded.update(parents)
                 cost = screening_sample(problem, best)[0].n + _OVERHEAD_IN_ROWS
                 children = self._children(parents, most, max(int(budget / _ROUNDS_IN_THE_WORK / cost), 20))

@@ -1,5 +1,6 @@
 """How a fitted curve behaves over the predictors' range and just beyond it, and the shape that the user demands."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import product
 
@@ -46,13 +47,16 @@ class Probe:
     response_span: float
 
     @classmethod
-    def around(cls, sample: Sample, varied: list[int]) -> "Probe":
+    def around(cls, sample: Sample, varied: list[int], origins: Sequence[tuple[int, float]] = ()) -> "Probe":
         """Spread points over the ranges of the ``varied`` columns; the others take values from the data."""
         x = sample.rows.x
         low, high = x.min(axis=1, keepdims=True), x.max(axis=1, keepdims=True)
         margin = _MARGIN * (high - low)
-        # A quantity that is never negative, such as a dose, is not extended below zero.
-        wide_low = np.where(low >= 0, np.maximum(low - margin, low / 2), low - margin)
+        # A quantity that is never negative, such as a dose, is not extended below zero, nor one below its origin.
+        floor = np.zeros_like(low)
+        for column, origin in origins:
+            floor[column] = origin
+        wide_low = np.where(low >= 0, np.maximum(low - margin, floor + (low - floor) / 5), low - margin)
         observed = x[:, np.linspace(0, sample.n - 1, min(sample.n, _POINTS // 2)).astype(int)]
         rng = np.random.default_rng(0)
         spread = np.array([rng.permutation(_POINTS) for _ in varied]).reshape(-1, _POINTS) / (_POINTS - 1)
@@ -133,7 +137,9 @@ def examine(tree: Tree, curves: np.ndarray, probe: Probe, demands: Demands) -> B
     return Behaviour(pole, swing, flare, allowed and not (pole and (demands.positive or demands.monotone)))
 
 
-def pole_notes(behaviour: Behaviour, spec: ModelSpec, tree: Tree, curves: np.ndarray, probe: Probe) -> tuple[str, ...]:
+def pole_notes(
+    behaviour: Behaviour, names: Sequence[str], tree: Tree, curves: np.ndarray, probe: Probe
+) -> tuple[str, ...]:
     """Say where the equation has a pole, if it has one."""
     if behaviour.pole is None:
         return ()
@@ -144,6 +150,6 @@ def pole_notes(behaviour: Behaviour, spec: ModelSpec, tree: Tree, curves: np.nda
         if not np.isfinite(values).all() or (behaviour.pole != tree and values.min() <= 0 <= values.max()):
             break
     point = np.argmin(np.where(np.isfinite(values), np.abs(values), -1))
-    place = ", ".join(f"{spec.names[column]} = {inside[column, point]:.3g}" for column in used)
+    place = ", ".join(f"{names[column]} = {inside[column, point]:.3g}" for column in used)
     kind = "is undefined" if behaviour.pole == tree else "has a pole"
     return (f"The equation {kind} within the predictors' range, for at least one curve, near {place}.",)

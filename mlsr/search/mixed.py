@@ -7,18 +7,18 @@ import numpy as np
 from mlsr.control import Settings
 from mlsr.errors import MlsrError
 from mlsr.fitting.partial import as_estimate
-from mlsr.fitting.sample import prepare
+from mlsr.fitting.sample import Sample, prepare
 from mlsr.formula.spec import ModelSpec
 from mlsr.parallel import Runner
 from mlsr.search.budget import Deadline
 from mlsr.search.exploration import Exploration
 from mlsr.search.guards import pole_notes
-from mlsr.search.problem import Entry, Problem, curves_of, judge, pose
+from mlsr.search.problem import Entry, Problem, curves_of, distinct, pose
 from mlsr.search.ranking import Candidate, Ranking
 from mlsr.search.refinement import carry_over, refine
 from mlsr.structures.program import linear_parameters
 from mlsr.structures.textbook import curves_in
-from mlsr.structures.tree import Tree, n_parameters, size, substitute
+from mlsr.structures.tree import Tree, columns, n_parameters, size, substitute
 
 _EXPLORED = (40, 1500)  # groups and rows
 _SETTLED = (400, 10_000)
@@ -27,17 +27,17 @@ _WITHIN_REACH = 25.0
 _FINALISTS_ON_LARGE_TABLES = 4
 
 
-def _settle(shared: tuple[Problem, bool], task: tuple[Entry, bool]) -> Entry:
-    (problem, moved), (entry, contends) = shared, task
-    entry = carry_over(problem, entry, final=not contends) if moved else entry
-    return refine(problem, entry) if contends else judge(problem, entry.tree, entry.solution, settled=True, final=True)
+def _settle(shared: tuple[Problem, Sample], task: tuple[Entry, bool]) -> Entry:
+    (problem, source), (entry, refining) = shared, task
+    entry = carry_over(problem, source, entry, final=not refining)
+    return refine(problem, entry) if refining else entry
 
 
-def _candidate(shared: tuple[Problem, ModelSpec], entry: Entry) -> Candidate:
+def _candidate(shared: tuple[Problem, tuple[str, ...]], entry: Entry) -> Candidate:
     """Write an entry in the user's predictors, with a minus sign where a rate or a shift is negative in every group."""
-    problem, spec = shared
+    problem, names = shared
     solution, whole = entry.solution, problem.in_predictors(entry.solution.tree)
-    notes = pole_notes(entry.behaviour, spec, whole, curves_of(solution), problem.probe)  # type: ignore[arg-type]
+    notes = pole_notes(entry.behaviour, names, whole, curves_of(solution), problem.probe)  # type: ignore[arg-type]
     signs = np.ones(len(solution.fixed))
     if entry.tree not in problem.known and solution.tree == problem.complete(entry.tree):
         inner = sorted(set(range(n_parameters(entry.tree))) - linear_parameters(entry.tree))
@@ -56,7 +56,7 @@ def _candidate(shared: tuple[Problem, ModelSpec], entry: Entry) -> Candidate:
     return Candidate(estimate, entry.score, size(whole), notes)
 
 
-def _finalists(exploration: Exploration, offered: list[Entry], count: int) -> list[Entry]:
+def _finalists(exploration: Exploration, offered: list[Entry], count: int) -> dict[Tree, Entry]:
     """The leaders overall, by count of parameters and among named curves; the user's own; and the linear models."""
     problem = exploration.problem
     linear = [entry for entry in exploration.linear if n_parameters(entry.tree) <= problem.settings.max_parameters]
@@ -67,11 +67,11 @@ def _finalists(exploration: Exploration, offered: list[Entry], count: int) -> li
     for entry in [*entries[:count], *by_count.values(), *known[: count // 2], *offered, *linear]:
         if entry.solution.deviance < np.inf and problem.has_required(entry.tree):
             chosen.setdefault(entry.tree, entry)
-    return list(chosen.values())
+    return chosen
 
 
 def _ranked(entries: list[Entry]) -> list[Entry]:
-    return sorted((entry for entry in entries if entry.score < np.inf), key=lambda entry: entry.score)
+    return distinct([entry for entry in entries if entry.score < np.inf])
 
 
 def search_mixed(spec: ModelSpec, settings: Settings, runner: Runner) -> Ranking:
@@ -81,29 +81,36 @@ def search_mixed(spec: ModelSpec, settings: Settings, runner: Runner) -> Ranking
     offered = [tree for tree, _ in spec.structures]
     curves = [tree for column in (*whole.columns, *whole.origins) if settings.textbook for tree in curves_in(column)]
     whole = replace(whole, known=frozenset(offered + curves))
-    settled = whole.on(*_SETTLED)
+    settled = whole if whole.is_about(*_SETTLED) else whole.on(*_SETTLED)
     explored = settled.on(*_EXPLORED) if np.median(whole.sample.sizes) >= 6 else settled.on(200, _EXPLORED[1])
 
-    exploration = Exploration(explored, runner, deadline)
-    exploration.fit_linear_models()
-    offered_entries = exploration.fit(offered)
-    if whole.columns and not deadline.passed(0.7):
-        exploration.try_seeds(curves)
-        exploration.grow()
-    finalists = _finalists(exploration, offered_entries, 2 if deadline.reached else _FINALISTS)
+    found: dict[Tree, Entry] = {}
+    n_structures = 0
+    for view in explored.views():
+        exploration = Exploration(view, runner, deadline)
+        exploration.fit_linear_models()
+        offered_entries = exploration.fit([] if n_structures else offered)
+        if view.columns and not deadline.passed(0.7):
+            exploration.try_seeds([tree for tree in curves if columns(tree) <= set(view.columns)])
+            exploration.grow()
+        found = _finalists(exploration, offered_entries, 2 if deadline.reached else _FINALISTS) | found
+        n_structures += exploration.n_structures
+    finalists = list(found.values())
     runner.advance(0.7, "settling the finalists")
     # Settling gains little, so those far behind are only carried over, as runners-up.
     reach = min((entry.score for entry in finalists), default=np.inf) + _WITHIN_REACH + 0.05 * explored.sample.n
     constrained = bool(whole.group_level or whole.demands.monotone or whole.demands.positive)
     tasks = [(entry, constrained or entry.score <= reach) for entry in finalists]
-    entries = _ranked(runner.map(_settle, (settled, settled is not explored), tasks))
+    entries = _ranked(runner.map(_settle, (settled, explored.sample), tasks))
     if settled is not whole:
         runner.advance(0.8, "fitting all rows")
-        entries = _ranked(runner.map(carry_over, whole, entries[:_FINALISTS_ON_LARGE_TABLES]))
+        entries = _ranked(
+            runner.map(_settle, (whole, settled.sample), [(e, False) for e in entries[:_FINALISTS_ON_LARGE_TABLES]])
+        )
     if not entries:
         raise MlsrError(
             "No equation meets all that was asked. Relax require=, increasing=, decreasing= or positive=, or raise "
             "max_parameters=."
         )
-    candidates = runner.map(_candidate, (whole, replace(spec, encoder=None)), entries)
-    return Ranking(tuple(candidates), "score", exploration.n_structures, deadline.notes)
+    candidates = runner.map(_candidate, (whole, spec.names), entries)
+    return Ranking(tuple(candidates), "score", n_structures, deadline.notes)

@@ -1,6 +1,7 @@
 """Algorithm 1 of Fong and Motani: the structure with the least mean, over groups, of each group's own error."""
 
 from dataclasses import dataclass, replace
+from itertools import pairwise
 
 import numpy as np
 
@@ -96,10 +97,10 @@ def _fit_part(shared: tuple[Sample, int], task: tuple[Tree, int, int]) -> tuple[
     return theta[0], losses[0]
 
 
-def _fit_all(trees: list[Tree], shared: tuple[Sample, int], runner: Runner) -> list[tuple[np.ndarray, np.ndarray]]:
+def _fit_all(trees: list[Tree], shared: tuple[Sample, int], runner: Runner) -> list[tuple[np.ndarray, ...]]:
     offsets = shared[0].rows.offsets
     cuts = np.unique([*np.searchsorted(offsets, np.arange(0, offsets[-1], _ROWS_IN_A_TASK)), len(offsets) - 1])
-    runs = list(zip(cuts[:-1], cuts[1:], strict=True))
+    runs = list(pairwise(cuts))
     parts = iter(runner.map(_fit_part, shared, [(tree, *run) for tree in trees for run in runs]))
     return [tuple(map(np.concatenate, zip(*(next(parts) for _ in runs), strict=True))) for _ in trees]
 
@@ -149,7 +150,7 @@ def search_paper(spec: ModelSpec, settings: Settings, runner: Runner) -> Ranking
             if (behaviour := examine(tree, curves, probe, demands)).allowed:
                 estimate = separate_estimate(sample, tree, theta, losses, bool(spec.levels))
                 finalists.append(
-                    Candidate(estimate, score, size(tree), pole_notes(behaviour, spec, tree, curves, probe))
+                    Candidate(estimate, score, size(tree), pole_notes(behaviour, spec.names, tree, curves, probe))
                 )
     if not finalists:
         raise MlsrError("No structure has the shape that was asked for. Relax it, or raise head=.")
@@ -157,7 +158,7 @@ def search_paper(spec: ModelSpec, settings: Settings, runner: Runner) -> Ranking
     notes = deadline.notes
     if left_out := int((~criterion.counted).sum()):
         notes += (
-            f"{left_out} of the groups have at most {most} rows, would be fitted perfectly, and are left out of the score.",
+            f"{left_out} of the groups have at most {most} rows, would fit perfectly, and are left out of the score.",
         )
     ranked = tuple(_simplest_first(finalists)[:_FINALISTS])
     return Ranking(ranked, f"{settings.aggregate} mean MSE" if spec.levels else "MSE", len(numbers), notes)

@@ -19,19 +19,23 @@ from mlsr.fitting.uncertainty import reliabilities
 from mlsr.formula.spec import ModelSpec
 from mlsr.search.guards import Behaviour, Demands, Probe, examine
 from mlsr.search.terms import relevant_columns
-from mlsr.structures.program import evaluate, linear_parameters
 from mlsr.structures.length import describe
+from mlsr.structures.program import evaluate, linear_parameters
 from mlsr.structures.tree import Tree, columns, n_parameters, substitute
 
 EXHAUSTIVE_COLUMNS = 3
 GROWTH_COLUMNS = 6
 _READABLE_LENGTH = 29.0
 _SHARE_PER_SYMBOL = 0.02
-_COINCIDENCE_COST = 7.0
-_PRECISE = 9.0
+_LEAST_COINCIDENCE_COST = 4.0
+_PRECISE, _VERY_PRECISE = 8.5, 13.5
 _ROWS_FOR_A_POWER = 50
 _CURVES_PROBED = 24
 _ROWS_FOR_RELEVANCE = 20_000
+
+
+def _doubt(precision: float, needed: float) -> float:
+    return min(max((needed - precision) / 2, 0.0), 1.0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,11 +66,22 @@ class Problem:
     def operators(self) -> tuple[str, ...]:
         return self.settings.operators or DEFAULT_OPERATORS
 
+    def is_about(self, n_groups: int, n_rows: int) -> bool:
+        """Tell whether a sample of that size would save little."""
+        return self.sample.n < 1.4 * n_rows and self.sample.n_groups < 1.4 * n_groups
+
     def on(self, n_groups: int, n_rows: int) -> "Problem":
-        """Pose the same problem on a sample, unless that would save little."""
-        if self.sample.n < 1.4 * n_rows and self.sample.n_groups < 1.4 * n_groups:
-            return self
-        return replace(self, sample=self.sample.thinned(n_groups, n_rows))
+        """Pose the problem on a sample of about that size, whose order does not depend on the groups' labels."""
+        size = (self.sample.n_groups, self.sample.n) if self.is_about(n_groups, n_rows) else (n_groups, n_rows)
+        return replace(self, sample=self.sample.thinned(*size))
+
+    def views(self) -> list["Problem"]:
+        """List the sets of columns to explore apart: as they are, less the group-level ones, and shifted."""
+        shifts = {own: column for column, (own, _) in self.origins.items()}
+        within = tuple(c for c in self.columns if c not in self.group_level or c in self.demands.required)
+        plain = [self.columns, within or self.columns]
+        shifted = [tuple(shifts.get(column, column) for column in chosen) for chosen in plain]
+        return [replace(self, columns=chosen) for chosen in dict.fromkeys(plain + shifted)]
 
     def complete(self, tree: Tree) -> Tree:
         """Add the linear terms and the offset."""
@@ -89,16 +104,25 @@ class Problem:
 
         A textbook curve, or one that the user offers, has a name, which is shorter than its symbols. Beyond a
         readable length, each symbol must also remove a share of the residual variance, however many rows there are.
-        A small structure may lean on the units of measurement if the data are precise enough to vouch for that.
+        Leaning on the units costs more than the parameter that it saves, unless precise data vouch for it.
         """
         own = describe(tree, self.n_predictors)
-        if tree in self.known:
-            return min(
-                own.length, max(6 + own.n_parameters, 3.5 * own.n_parameters - 1.5) + math.log(self.n_predictors)
+        needed, least = (_PRECISE, 0.0) if own.size <= 7 or own.linear else (_VERY_PRECISE, _LEAST_COINCIDENCE_COST)
+        coincidence = least + _doubt(precision, needed) * (self.parameter_cost + 6 - least)
+        origin = 0.0
+        if self.origins:  # a distant zero, such as the calendar's, is seldom the one that a curve depends on
+            used = columns(tree)
+            distant = not own.linear and any(column in used for column, _ in self.origins.values())
+            origin = 0.5 * any(column in used for column in self.origins) + 8 * distant * _doubt(
+                precision, _VERY_PRECISE
             )
-        doubt = min(max((_PRECISE - precision) / 2, 0.0), 1.0) if own.size <= 7 or own.linear else 1.0
+        if tree in self.known:
+            named = max(6 + own.n_parameters, 3.5 * own.n_parameters - 1.5) + math.log(self.n_predictors)
+            return origin + min(own.length, named)
         excess = 0.0 if own.linear else max(own.length - _READABLE_LENGTH, 0.0)
-        return own.length + _COINCIDENCE_COST * doubt * own.coincidences + _SHARE_PER_SYMBOL * self.sample.n * excess
+        # One parameter is no reason to leave the line: in rough data it pays as two do.
+        lone = (own.n_parameters < 2 and not own.linear) * _doubt(precision, _PRECISE) * (self.parameter_cost + 4)
+        return origin + lone + own.length + coincidence * own.coincidences + _SHARE_PER_SYMBOL * self.sample.n * excess
 
     @cached_property
     def parameter_cost(self) -> float:
@@ -122,6 +146,18 @@ class Entry:
     @property
     def has_pole(self) -> bool:
         return self.behaviour is not None and self.behaviour.pole is not None
+
+
+def distinct(entries: list[Entry]) -> list[Entry]:
+    """Rank entries, less respellings of one family that the normal form cannot see: they have the same likelihood."""
+    kept: list[Entry] = []
+    deviances: dict[int, list[float]] = {}
+    for entry in sorted(entries, key=lambda entry: entry.score):
+        alike = deviances.setdefault(len(entry.solution.fixed), [])
+        if all(abs(entry.solution.deviance - deviance) > 0.02 for deviance in alike):
+            alike.append(entry.solution.deviance)
+            kept.append(entry)
+    return kept
 
 
 def can_correlate(sample: Sample, q: int) -> bool:
@@ -185,6 +221,10 @@ def is_sound(problem: Problem, solution: Solution) -> bool:
     p, sample = len(solution.fixed), problem.sample
     if not (solution.deviance < np.inf and np.isfinite(solution.moments).all() and np.isfinite(solution.factors).all()):
         return False
+    if p > max(sample.n - 2, 1):
+        return False
+    if solution.mixing.variance != "common" and len(problem.variances) > 1 and sample.is_exact(solution.variances):
+        return False
     if solution.mixing.variance == "power" and len(problem.variances) > 1:
         means = evaluate(solution.tree, sample.rows.x, solution.group_modes, sample.codes)
         if solution.shape <= 0 or means.min() <= sample.least_mean:
@@ -245,7 +285,7 @@ def pose(spec: ModelSpec, sample: Sample, settings: Settings) -> Problem:
             chosen += [column for column in distinct if column not in chosen]
     shifts = [(column, origin) for column in chosen if (origin := _round_origin(x[column])) is not None]
     origins = dict(enumerate(shifts, len(x)))
-    probe = Probe.around(sample, spec.with_role("search"))
+    probe = Probe.around(sample, spec.with_role("search"), shifts)
     if shifts:
         sample = sample.with_columns(np.vstack([x, *(x[column] - origin for column, origin in shifts)]))
     constant_within = [column for column in distinct if spec.levels and not sample.varies_within(column)]

@@ -6,14 +6,16 @@ from itertools import combinations
 
 import numpy as np
 
+from mlsr.fitting.laplace import maximise
 from mlsr.fitting.mixed import CLOSE, Mixing, Solution, remix, solve, solve_from_scratch, transfer
+from mlsr.fitting.sample import Sample
 from mlsr.fitting.separate import CAREFUL
 from mlsr.search.problem import Entry, Problem, can_correlate, is_sound, judge, least_score
 from mlsr.structures.tree import Tree, n_parameters, substitute
 
 
 def promote(problem: Problem, task: tuple[Tree, str, np.ndarray | None]) -> Entry:
-    """Fit a structure with every parameter varying, from optional starts, under the default variance model and another."""
+    """Fit a structure with every parameter varying, from optional starts, under the first variance model and another."""
     tree, variance, start = task
     hard = problem.sample.n_groups <= 6 and n_parameters(tree) <= 2
     effort = CAREFUL._replace(trials=40, descents=4) if hard else CAREFUL
@@ -96,24 +98,30 @@ def _explain_parameters(problem: Problem, entry: Entry) -> Entry:
         chosen[0].append(chosen[1])
 
 
-def carry_over(problem: Problem, entry: Entry, final: bool = True) -> Entry:
-    """Refit an entry from another sample on this problem's."""
+def carry_over(problem: Problem, source: Sample, entry: Entry, final: bool) -> Entry:
+    """Refit an entry from a smaller sample on the problem's."""
     solution, sample = entry.solution, problem.sample
-    refitted = transfer(sample, solution)
-    # Groups that differ widely may not be reached from the population curve.
-    if refitted.deviance == np.inf or sample.n_groups <= 6 or solution.mixing.variance == "group":
+    refitted = transfer(source, solution, sample)
+    # New groups that differ widely may not be reached from the population curve.
+    wide = solution.mixing.variance == "group" and source.n_groups < sample.n_groups
+    if refitted.deviance == np.inf or wide:
         rival = solve_from_scratch(
             sample, solution.tree, solution.mixing, CAREFUL, problem.settings.seed, solution.fixed
         )
         refitted = min(refitted, rival, key=lambda each: each.deviance)
-    return judge(problem, entry.tree, refitted, settled=True, final=final)
+    return conclude(problem, entry.tree, refitted) if final else judge(problem, entry.tree, refitted, settled=True)
+
+
+def conclude(problem: Problem, tree: Tree, solution: Solution) -> Entry:
+    """Give the final verdict. A demanded shape must hold at the exact optimum, which is what the user will get."""
+    if (problem.demands.positive or problem.demands.monotone) and is_sound(problem, solution):
+        solution = maximise(problem.sample, solution)
+    return judge(problem, tree, solution, settled=True, final=True)
 
 
 def refine(problem: Problem, entry: Entry) -> Entry:
     """Settle an entry's variance model, random effects and group-level predictors."""
-    entry = judge(problem, entry.tree, entry.solution, settled=True)
     entry = _choose_mixing(problem, _choose_variance(problem, entry))
     if problem.group_level and entry.score < np.inf and (explained := _explain_parameters(problem, entry)) is not entry:
         entry = _choose_mixing(problem, explained)
-    entry = _choose_variance(problem, entry)
-    return judge(problem, entry.tree, entry.solution, settled=True, final=True)
+    return conclude(problem, entry.tree, _choose_variance(problem, entry).solution)

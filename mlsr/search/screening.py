@@ -68,22 +68,17 @@ def sweep_spaces(problem: Problem, linear: Entry, further: bool, runner: Runner)
 
     They are the paper's space and the shortest unit-free structures or, going ``further``, the next shortest.
     """
-    settings, raw = problem.settings, list(problem.columns[:EXHAUSTIVE_COLUMNS])
+    settings, chosen = problem.settings, list(problem.columns[:EXHAUSTIVE_COLUMNS])
     rest = np.zeros(len(problem.sample.rows.x))
     rest[list(problem.linear)] = linear.solution.fixed[len(linear.solution.fixed) - len(problem.linear) :]
     rest[list(problem.offsets)] = 1.0
-    shifts = {own: column for column, (own, _) in problem.origins.items()}
-    shifted = [shifts.get(column, column) for column in raw]
-    found, count = [], 0
-    for chosen in [raw] if shifted == raw else [raw, shifted]:
-        positive = tuple(column in problem.positive for column in chosen)
-        cuts = [int(cut * settings.effort) + 20 for cut in _UNIT_FREE[len(chosen) - 1]]
-        spaces = [unit_free_space(positive, problem.operators, *(cuts if further else (0, cuts[0])))]
-        if not further:
-            spaces.insert(0, exhaustive_space(len(chosen), settings.operators or PAPER_OPERATORS, settings.head))
-        found += [_sweep(problem, space, chosen, rest, runner) for space in spaces if space.trees]
-        count += sum(len(space.trees) for space in spaces)
-    return found, count
+    positive = tuple(column in problem.positive for column in chosen)
+    cuts = [int(cut * settings.effort) + 20 for cut in _UNIT_FREE[len(chosen) - 1]]
+    spaces = [unit_free_space(positive, problem.operators, *(cuts if further else (0, cuts[0])))]
+    if not further:
+        spaces.insert(0, exhaustive_space(len(chosen), settings.operators or PAPER_OPERATORS, settings.head))
+    found = [_sweep(problem, space, chosen, np.nan_to_num(rest), runner) for space in spaces if space.trees]
+    return found, sum(len(space.trees) for space in spaces)
 
 
 def lacks_fit(problem: Problem, entry: Entry) -> bool:
@@ -91,8 +86,7 @@ def lacks_fit(problem: Problem, entry: Entry) -> bool:
     sample, solution = problem.sample, entry.solution
     fitted = evaluate(solution.tree, sample.rows.x, solution.group_modes, sample.codes)
     residuals = (sample.working.y - fitted) * sample.working.root_weights / np.sqrt(solution.variances)[sample.codes]
-    exact = np.median(solution.variances) < 2 * sample.least_variance
-    if exact or sample.family != "gaussian" or sample.n < 10 * _NEIGHBOURS:
+    if sample.is_exact(solution.variances) or sample.family != "gaussian" or sample.n < 10 * _NEIGHBOURS:
         return False
     x = sample.rows.x[list(problem.columns[:EXHAUSTIVE_COLUMNS])]
     points = (np.argsort(np.argsort(x, kind="stable")) / sample.n).T

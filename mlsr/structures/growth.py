@@ -79,7 +79,7 @@ def _edits(tree: Tree, leaves: tuple[Tree, ...], operators: tuple[str, ...], out
         for place, child in enumerate(tree[1:]):
             for edited in _edits(child, leaves, operators, outer and tree[0] in ("add", "sub")):
                 with suppress(Undefined):
-                    found[combine(tree[0], *children[:place], edited, *children[place + 1 :])] = None
+                    found[combine(tree[0], *[*children[:place], edited, *children[place + 1 :]])] = None
     return tuple(filter(_has_no_stray_number, found))
 
 

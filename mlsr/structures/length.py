@@ -37,10 +37,6 @@ def _linear_terms(tree: Tree) -> int | None:
     return 1 if tree[0] in ("p", "x") or (tree[0] == "mul" and (tree[1][0], tree[2][0]) == ("p", "x")) else None
 
 
-def _has_intercept(tree: Tree) -> bool:
-    return tree[0] == "p" or (tree[0] in ("add", "sub") and any(map(_has_intercept, tree[1:])))
-
-
 def _power_product(left: Dimension, right: Dimension, power: float) -> Dimension:
     if left is None or right is None:
         return None
@@ -59,6 +55,8 @@ class _Part(NamedTuple):
     dimension: Dimension
     coincidences: int
     has_function: bool
+    intercept: bool = False
+    open_log: bool = False
 
 
 _NOTHING = _Part(0.0, 0, 0, 0, frozenset(), None, 0, False)
@@ -71,7 +69,7 @@ def _walk(tree: Tree) -> _Part:
         cost = _COSTS.get(op) or (1.5 if tree[1] == 1 else 3.0)
         dimension = None if op == "p" else (frozenset({(tree[1], 1.0)}) if op == "x" else none)
         numbered = frozenset({tree[1]}) if op == "p" and tree != FREE else none
-        return _Part(cost, 1, op == "x", tree == FREE, numbered, dimension, 0, False)
+        return _Part(cost, 1, op == "x", tree == FREE, numbered, dimension, 0, False, op == "p")
     first, second = _walk(tree[1]), _walk(tree[2]) if len(tree) == 3 else _NOTHING
     left, right = first.dimension, second.dimension
     fixed_power = op == "pow" and tree[2][0] == "c"
@@ -87,10 +85,14 @@ def _walk(tree: Tree) -> _Part:
         dimension = _power_product(none, left, tree[2][1] if fixed_power else (0.5 if op == "sqrt" else 1))
     elif op in ("pow", "spow"):
         dimension, clash = frozenset({(tree, 1.0)}) if left else none, bool(right) and tree[1][0] != "p"
-    elif op == "log":
-        dimension = frozenset({(tree, 1.0)}) if left else none
     else:
-        dimension, clash = none, bool(left)
+        dimension, clash = none, bool(left) and op != "log"
+    # A change of units adds a constant to log(x), which only an intercept in the same sum can absorb.
+    summed, intercept = op in ("add", "sub"), op in ("add", "sub") and (first.intercept or second.intercept)
+    open_log = first.open_log or second.open_log
+    carried = summed or op == "neg" or (op == "mul" and tree[1][0] == "p")
+    clash = clash or (open_log and not carried)
+    open_log = bool(left) if op == "log" else open_log and carried and not intercept
     return _Part(
         cost + first.cost + second.cost,
         1 + first.size + second.size,
@@ -100,6 +102,8 @@ def _walk(tree: Tree) -> _Part:
         dimension,
         clash + first.coincidences + second.coincidences,
         function or nested,
+        intercept,
+        open_log,
     )
 
 
@@ -113,6 +117,6 @@ def describe(tree: Tree, n_columns: int) -> Description:
     p = whole.n_free + len(whole.numbered)
     symbols = whole.cost - _COSTS["p"] * (p > 0) if terms is None else _TERM_COST * (terms + p)
     length = symbols + whole.n_leaves * math.log(n_columns)
-    coincidences = whole.coincidences + (whole.dimension is not None)
-    coincidences += terms is not None and not _has_intercept(tree)
+    coincidences = whole.coincidences + (whole.dimension is not None) + whole.open_log
+    coincidences += terms is not None and not whole.intercept
     return Description(length, terms is not None, whole.size, p, coincidences)

@@ -117,9 +117,9 @@ def _run(
     evaluator.evaluate_rows(
         program.code,
         program.constants,
-        np.require(x, float, "CW"),
-        np.require(np.asarray(theta)[:, : program.n_parameters], float, "CW"),
-        np.require(group, np.int64, "CW"),
+        np.require(x, float, ["C", "W"]),
+        np.require(np.asarray(theta)[:, : program.n_parameters], float, ["C", "W"]),
+        np.require(group, np.int64, ["C", "W"]),
         np.array(slots, np.int64),
         derive,
         machine.values,

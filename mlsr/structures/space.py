@@ -92,7 +92,7 @@ def exhaustive_space(n_columns: int, operators: tuple[str, ...], head: int) -> S
         if not shape:
             return dict.fromkeys(normal_form(leaf) for leaf in raw_trees(n_columns, (), 0))
         forms: dict[Form, None] = {}
-        for op, *children in product(by_arity[len(shape)], *map(fill, shape)):
+        for op, children in product(by_arity[len(shape)], product(*map(fill, shape))):
             with suppress(Undefined):
                 forms[combine(op, *children)] = None
         return forms

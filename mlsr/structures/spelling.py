@@ -50,10 +50,8 @@ def write(form: Form) -> Tree:
     tree: Tree = ()
     for coefficient, factors in terms:
         term = _write_term(abs(coefficient), factors)
-        if tree:
-            tree = ("add" if coefficient > 0 else "sub", tree, term)
-        else:
-            tree = term if coefficient > 0 else ("neg", term)
+        op = "add" if coefficient > 0 else "sub"
+        tree = (op, tree, term) if tree else (term if op == "add" else ("neg", term))
     return tree
 
 

@@ -42,6 +42,7 @@ def _curves() -> dict[str, Tree]:
     decay = exp(-(x / c))
     loading = (one - decay) / (x / c)
     curves = {
+        "scaled line": a * (one + b * x),
         "exponential": a * exp(b * x),
         "power": a * x**b,
         "quadratic": a + b * x + c * x**two,
