@@ -22,6 +22,8 @@ from dataclasses import dataclass
 from numbers import Integral
 from typing import Any, Self
 
+import numpy as np
+
 from mlsr.errors import MlsrError, MlsrWarning
 
 Task = Callable[[Any, Any], Any]
@@ -163,7 +165,8 @@ def _call(function: Task, shared: Any, item: Any) -> Any:
     """Run a task, unless this thread serves a map that was given up: that is how Ctrl-C reaches nested maps."""
     if hasattr(_this_thread, "abandoned") and _this_thread.abandoned.is_set():
         raise CancelledError
-    return function(shared, item)
+    with np.errstate(all="ignore"):  # tasks try what may overflow, and judge by the result
+        return function(shared, item)
 
 
 def _map_in_threads(
@@ -214,7 +217,7 @@ def _run_batch(batch: _Batch, payload: bytes | None) -> list[Any] | None:
         else:
             shared = pickle.loads(payload)
         _keep_newest(_unpacked, batch.token, shared)
-    return [batch.function(shared, item) for item in batch.items]
+    return [_call(batch.function, shared, item) for item in batch.items]
 
 
 def _keep_newest(store: dict[Any, Any], key: Any, value: Any) -> None:

@@ -52,7 +52,8 @@ def kernel(function: Callable[..., Any]) -> Any:
 
 
 def _internal(function: Callable[..., Any], **options: Any) -> Any:
-    dispatcher = numba.njit(**(_OPTIONS | {"_nrt": False, "no_cpython_wrapper": True} | options))(function)
+    settings: dict[str, Any] = _OPTIONS | {"_nrt": False, "no_cpython_wrapper": True} | options
+    dispatcher: Any = numba.njit(**settings)(function)
     resolve = dispatcher.get_call_template
     # Otherwise numba compiles one copy for each constant that a caller passes.
     dispatcher.get_call_template = lambda args, kws: resolve(tuple(unliteral(arg) for arg in args), kws)
