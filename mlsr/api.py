@@ -14,6 +14,7 @@ from mlsr.errors import DataError, FormulaError, MlsrError, MlsrWarning
 from mlsr.formula import ModelSpec, as_frame, auto_candidates, build_spec
 from mlsr.parallel import Runner
 from mlsr.results import facts, remarks
+from mlsr.results.caveats import caveats
 from mlsr.results.fit import Fit
 from mlsr.results.separate import FitList
 from mlsr.results.subsets import split
@@ -319,8 +320,8 @@ def _checked(fit: Fit) -> Fit:
     """Warn of what a user who never reads the summary must still know."""
     if fit.family != "gaussian" and (message := facts.separation(fit.model, fit.spec)):
         warnings.warn(message, MlsrWarning, 3)
-    elif fit.kind == "nlme" and fit.notes:
-        warnings.warn(fit.notes[0], MlsrWarning, 3)
+    elif found := caveats(fit.model, fit.spec, fit.kind):
+        warnings.warn(" ".join(found), MlsrWarning, 3)
     elif not fit.ranking.candidates[0].estimate.converged:
         warnings.warn(remarks.NOT_CONVERGED, MlsrWarning, 3)
     return fit

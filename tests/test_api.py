@@ -98,25 +98,6 @@ def test_nlme_options():
     assert mlsr.nlme(LOGISTIC, table, varying="A", variance="power").llf >= one.llf - 1e-3
 
 
-@pytest.mark.parametrize(
-    ("equation", "rows", "names"),
-    [
-        ("a*b + c*Days | Subject", 180, "'a', 'b':"),
-        ("a*exp(b + c*Days)", 180, "'a', 'b':"),
-        ("a + b*Days + c*Days**2 + d*Days**3", 3, "'b', 'c', 'd':"),
-    ],
-)
-def test_nlme_names_parameters_that_the_data_cannot_tell_apart(equation, rows, names):
-    with pytest.warns(mlsr.MlsrWarning, match=f"do not identify {names}"):
-        fit = mlsr.nlme(f"Reaction ~ {equation}", load("sleepstudy").head(rows))
-    assert "do not identify" in str(fit.summary())
-
-
-def test_a_polynomial_in_calendar_years_is_identified():
-    table = load("sleepstudy").eval("year = 2000 + 3*Days")
-    assert not mlsr.nlme("Reaction ~ a + b*year + c*year**2", table).notes
-
-
 def test_rism_reaches_statsmodels():
     fit = mlsr.rism("Reaction ~ Days | Subject", load("sleepstudy"))
     assert fit.statsmodels.llf == pytest.approx(fit.llf, abs=1e-3)

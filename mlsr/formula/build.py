@@ -20,6 +20,9 @@ from mlsr.formula.terms import Coder, Column, predictors, resolve
 from mlsr.formula.transforms import LEAVES, check_calls, constant
 from mlsr.structures.tree import Tree
 
+# Variances of slopes hold the fourth power of this, and must stay within a float's range.
+MAX_MAGNITUDE = 1e60
+
 
 def build_spec(
     formula: str,
@@ -84,6 +87,7 @@ def build_spec(
     y, kept_weights = response.encode(kept, None if all_weights is None else all_weights[keep])
     labels, levels = _levels(parts, kept, left_out, family)
     check_varies(response, y)
+    _check_magnitude(response.name, y)
 
     columns = [found for node in searched for found in coder.searched(node, levels)]
     columns += coder.linear(linear, "search" if parts.searched is None else "linear")
@@ -92,6 +96,8 @@ def build_spec(
     else:
         equations = [_offered(text, coder, frame, columns) for text in _texts(structures)]
     columns += coder.offset(parts.offsets)
+    for found in columns:
+        _check_magnitude(found.name, found.values)
     names = tuple(found.name for found in columns)
     encoder = Encoder(names, tuple(found.recipe for found in columns), tuple(coder.factors), labels, response)
     inputs = encoder.read(kept, [place for place, recipe in enumerate(encoder.recipes) if recipe[0] not in LEAVES])
@@ -150,6 +156,15 @@ def _check_response_apart(parts: Parts, read: list[str], frame: pd.DataFrame) ->
     on_right = {*read, *(name for level in parts.levels for name in level)}
     if len(response) == 1 and response[0] in on_right and response[0] in frame.columns:
         raise FormulaError(f"The response {response[0]!r} is also on the right of ~. Remove or rename it there.")
+
+
+def _check_magnitude(name: str, values: np.ndarray) -> None:
+    largest = np.abs(values).max()
+    if largest and not 1 / MAX_MAGNITUDE <= largest <= MAX_MAGNITUDE:
+        raise DataError(
+            f"The largest size in {name} is {largest:.3g}, and it must lie between {1 / MAX_MAGNITUDE:g} and "
+            f"{MAX_MAGNITUDE:g}. Change its units or take its logarithm; mark a code for no value as missing."
+        )
 
 
 def _complete_rows(frame: pd.DataFrame, used: list[str], weights: np.ndarray | None, missing: str) -> np.ndarray:

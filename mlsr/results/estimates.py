@@ -15,6 +15,7 @@ from mlsr.fitting.estimate import Estimate
 from mlsr.formula import ModelSpec
 from mlsr.parallel import Runner
 from mlsr.results import facts, tables
+from mlsr.results.caveats import caveats
 from mlsr.results.facts import Facts
 from mlsr.results.freedom import Freedom, count_freedom
 from mlsr.results.model import Model, build_model
@@ -126,10 +127,12 @@ class Estimates:
 
     @cached_property
     def notes(self) -> tuple[str, ...]:
-        """What the search had to say about this equation; for the user's own, whether the data identify it."""
-        if self.kind == "nlme":
-            return tuple(filter(None, [facts.aliasing(self.model, self.spec)]))
-        return (*self.ranking.candidates[self.chosen].notes, *self.ranking.notes)
+        """Faults of the equation on these rows, and what the search had to say about it."""
+        return (
+            *caveats(self.model, self.spec, self.kind),
+            *self.ranking.candidates[self.chosen].notes,
+            *self.ranking.notes,
+        )
 
     @property
     def estimate(self) -> Estimate:

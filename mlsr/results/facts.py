@@ -5,15 +5,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from mlsr.formula import ModelSpec
-from mlsr.formula.table import listing, n_rows
+from mlsr.formula.table import n_rows
 from mlsr.results import families
 from mlsr.results.freedom import leverage, unit_quadratic
 from mlsr.results.model import Model, own_units
 
 # On the logit and log scales, a fitted probability or mean below 1 in 22,000.
 EXTREME_LINK = 10.0
-# Above rounding error, and below the condition of a cubic in calendar years.
-ALIASED = 1e-12
 
 
 @dataclass(frozen=True)
@@ -26,6 +24,8 @@ class Facts:
         Rows used; rows left out for a missing value; whether any weight or count of trials differs from 1.
     rmse, r_squared
         Of the groups' own curves on the fitted rows, weighted.
+    mean_variance
+        The residual variance at a weight of 1, averaged over the rows.
     quantiles
         The minimum, quartiles and maximum of the Pearson residuals.
     pearson, pearson_df
@@ -41,6 +41,7 @@ class Facts:
     weighted: bool
     rmse: float
     r_squared: float
+    mean_variance: float
     quantiles: np.ndarray
     pearson: float
     pearson_df: float
@@ -76,6 +77,7 @@ def rmse(model: Model, spec: ModelSpec) -> float:
 def gather_facts(model: Model, spec: ModelSpec) -> Facts:
     """Compute the facts."""
     squares, pearson = spec.weights * residuals(model, spec, "response") ** 2, residuals(model, spec, "pearson")
+    variances = model.residual_variance(fitted_mean(model, spec), own_units(model, spec), np.ones(len(spec.y)))
     everyone = np.zeros(len(spec.y), np.int64)
     codes = spec.levels[-1].codes if spec.levels else everyone
 
@@ -91,6 +93,7 @@ def gather_facts(model: Model, spec: ModelSpec) -> Facts:
         weighted=bool(np.any(spec.weights != 1)),
         rmse=rmse(model, spec),
         r_squared=float(explained(everyone)[0]),
+        mean_variance=float(np.mean(variances)),
         quantiles=np.quantile(pearson, [0, 0.25, 0.5, 0.75, 1]),
         pearson=float(pearson @ pearson),
         pearson_df=float(len(spec.y) - np.nansum(leverage(model, spec))),
@@ -122,22 +125,4 @@ def separation(model: Model, spec: ModelSpec) -> str:
     return (
         f"Separation: {found}, so some estimates tend to infinity and their standard errors mean nothing. "
         "Drop or merge the predictor, category or groups that decide the outcome, or add data."
-    )
-
-
-def aliasing(model: Model, spec: ModelSpec) -> str:
-    """Describe the parameters that can change together and leave the curve as it is, if there are any."""
-    jacobian = model.link(spec.x, np.zeros(len(spec.y), np.int64), gradient=True)[1]
-    jacobian = jacobian[:, np.isfinite(jacobian).all(axis=0)]
-    if not jacobian.size:
-        return ""
-    jacobian /= np.maximum(np.abs(jacobian).max(axis=1, keepdims=True), np.finfo(float).tiny)
-    _, singular, directions = np.linalg.svd(np.linalg.qr(jacobian.T, mode="r"))
-    flat = directions[np.count_nonzero(singular > ALIASED * singular[0]) :]
-    names = [name for name, share in zip(model.parameters, (flat**2).sum(axis=0), strict=True) if share > 1e-6]
-    if not names:
-        return ""
-    return (
-        f"The data do not identify {listing(names)}: other values give the same curve, so these estimates and their "
-        "standard errors mean nothing. Merge or remove a parameter, or write a number in its place."
     )

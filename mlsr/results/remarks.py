@@ -64,8 +64,11 @@ def _variance(fit: "Fit") -> Iterator[str]:
         else:
             yield f"No clear overdispersion: {figures}."
     elif fit.family == "gaussian" and estimate.variance == "power":
-        yield f"The residual standard deviation is {number(fit.sigma)}*abs(mean)**{estimate.power:.3f}."
-    elif fit.family == "gaussian" and estimate.variance == "group" and fit.model.n_levels:
+        yield (
+            f"The residual standard deviation is {number(fit.sigma)}*abs(mean)**{estimate.power:.3f}; "
+            "the table gives its root mean square over the rows."
+        )
+    elif fit.family == "gaussian" and estimate.variance == "group" and np.ptp(estimate.sigma):
         yield (
             f"Each group has its own residual standard deviation, from {number(estimate.sigma.min())} to "
             f"{number(estimate.sigma.max())}; the table gives their root mean square."
@@ -82,6 +85,8 @@ def _comparator(fit: "Fit") -> Iterator[str]:
         yield "statsmodels' MixedLM takes no weights; RISM here is mlsr's own weighted linear mixed model."
     if rival is not fit and (rival.singular or not rival.converged):
         yield f"The linear comparator {'is singular' if rival.converged else 'did not converge'}."
+    if rival is not fit:
+        yield from (f"In the linear comparator, {note}" for note in rival.notes if note not in fit.notes)
     if fit.estimate.pooling == "none":
         yield "Fitting each group apart flatters RMSE and R2. cross_validate() compares with RISM fairly."
 

@@ -196,7 +196,7 @@ def _restore_facts(saved: Any, model: Model) -> Facts:
         group_rmse=plain.array(saved["group_rmse"], n_groups),
         group_r_squared=plain.array(saved["group_r_squared"], n_groups),
         separation=plain.text(saved["separation"]),
-        **{name: plain.real(saved[name]) for name in ("rmse", "r_squared", "pearson", "pearson_df")},
+        **{name: plain.real(saved[name]) for name in ("rmse", "r_squared", "mean_variance", "pearson", "pearson_df")},
     )
 
 

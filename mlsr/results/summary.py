@@ -116,6 +116,9 @@ def _variances(fit: "Fit") -> Iterator[Block]:
         pairs = components[(components["grp"] == group) & (components["var2"] == name)]
         correlations = [f"{value:.2f}".replace("nan", "NA") for value in pairs["sdcor"]]
         shown = ["" if group == previous else group, "" if pd.isna(name) else name]
+        if pd.isna(name) and fit.estimate.power:
+            # Sigma alone is a multiplier in odd units, which would pass for a collapsed variance.
+            shown[1], variance, sd = "(mean)", fit.facts.mean_variance, np.sqrt(fit.facts.mean_variance)
         rows.append([*shown, number(variance), number(sd), *correlations])
         previous = group
     if rows:

@@ -177,3 +177,11 @@ def test_auto(table):
     assert with_level(formula, "school", table) == "log(y) ~ w + sr(x) + offset(x) | school"
     assert with_level(formula, None, table) == "log(y) ~ w + sr(x + school) + offset(x)"
     assert with_level("y ~ x + `a b`", "a b") == "y ~ x | `a b`"
+
+
+@pytest.mark.parametrize("name", ["x", "y"])
+@pytest.mark.parametrize("unit", [1e-150, 1e150])
+def test_units_that_would_overflow_are_refused(name, unit):
+    table = pd.DataFrame({"x": [1.0, 2, 3], "y": [2.0, 1, 5]})
+    with pytest.raises(MlsrError, match=f"largest size in {name} .* Change its units"):
+        build_spec("y ~ sr(x)", table.assign(**{name: table[name] * unit}))

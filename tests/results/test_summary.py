@@ -196,3 +196,9 @@ def test_an_equation_without_parameters_has_a_summary():
     assert fit.coef().shape == (3, 0)
     assert "y = x*z" in sentences(fit)
     assert "Fixed effects" not in sentences(fit) + repr(fit)
+
+
+def test_a_power_variance_is_shown_in_the_units_of_the_response(sleep):
+    fit = mlsr.nlme("Reaction ~ a + b*Days | Subject", sleep, variance="power")
+    expected = np.sqrt(np.mean((fit.resid / fit.resid_pearson) ** 2))
+    assert fit.summary()["Random effects"].rows[-1][:4] == ["Residual", "(mean)", number(expected**2), number(expected)]

@@ -1,0 +1,56 @@
+"""Faults of an equation on its rows that leave a fit looking sound: aliased parameters, and lost precision."""
+
+import numpy as np
+
+from mlsr.formula import ModelSpec
+from mlsr.formula.table import listing
+from mlsr.results.model import Model
+
+# Limits on the Jacobian's reciprocal condition. The first is just above rounding error. The optimiser works with
+# cross-products, which square the condition, and so loses a direction well before that.
+ALIASED = 1e-12
+ILL_CONDITIONED = 3e-7
+# A linear term's mean, in standard deviations, past which a random slope loses digits.
+FAR = 1e5
+
+
+def caveats(model: Model, spec: ModelSpec, kind: str) -> tuple[str, ...]:
+    """Describe the faults of what the user wrote. The search shifts its own predictors, and avoids aliasing."""
+    if kind == "nlme":
+        return _aliasing(model, spec)
+    return _far_from_zero(spec, ("linear", "search") if kind == "rism" else ("linear",))
+
+
+def _far_from_zero(spec: ModelSpec, roles: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(
+        f"{name} varies too little beside its distance from zero, so the estimates may be inaccurate. "
+        "Subtract an origin from it, or use center()."
+        for name, role, values in zip(spec.names, spec.roles, spec.x, strict=True)
+        if role in roles and values.min() < values.max() and abs(values.mean()) > FAR * values.std()
+    )
+
+
+def _aliasing(model: Model, spec: ModelSpec) -> tuple[str, ...]:
+    """Name the parameters that can change together and leave the population's curve as it is."""
+    jacobian = model.link(spec.x, np.zeros(len(spec.y), np.int64), gradient=True)[1]
+    jacobian = jacobian[:, np.isfinite(jacobian).all(axis=0)]
+    if not jacobian.size:
+        return ()
+    jacobian /= np.maximum(np.abs(jacobian).max(axis=1, keepdims=True), np.finfo(float).tiny)
+    _, singular, directions = np.linalg.svd(np.linalg.qr(jacobian.T, mode="r"))
+
+    def involved(limit: float) -> str:
+        flat = directions[np.count_nonzero(singular > limit * singular[0]) :]
+        return listing(np.compress((flat**2).sum(axis=0) > 1e-6, model.parameters).tolist())
+
+    if names := involved(ALIASED):
+        return (
+            f"The data do not identify {names}: other values give the same curve, so these estimates and their "
+            "standard errors mean nothing. Merge or remove a parameter, or write a number in its place.",
+        )
+    if names := involved(ILL_CONDITIONED):
+        return (
+            f"The data hardly tell {names} apart, so their estimates and standard errors may be inaccurate. "
+            "Subtract an origin from a predictor that lies far from zero, or remove a parameter.",
+        )
+    return ()
