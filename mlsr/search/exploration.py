@@ -9,8 +9,9 @@ import numpy as np
 from mlsr.fitting.partial import independent_columns, linear_tree
 from mlsr.parallel import Runner
 from mlsr.search.budget import Deadline
-from mlsr.search.problem import EXHAUSTIVE_COLUMNS, Entry, Problem, distinct, precision_of
+from mlsr.search.problem import EXHAUSTIVE_COLUMNS, Problem
 from mlsr.search.refinement import promote, with_variances
+from mlsr.search.score import Entry, distinct, length, parameter_cost, precision_of
 from mlsr.search.screening import lacks_fit, screen, screening_sample, sweep_spaces
 from mlsr.search.terms import grow_terms
 from mlsr.structures.growth import neighbours, uses_only
@@ -64,7 +65,9 @@ class Exploration:
         return normal_form(anonymous(tree, self.problem.positive))
 
     def _charge(self, tree: Tree) -> float:
-        return self.problem.length(tree, self._precision) + _count(tree) * (self.problem.parameter_cost + _VARYING_COST)
+        return length(self.problem, tree, self._precision) + _count(tree) * (
+            parameter_cost(self.problem) + _VARYING_COST
+        )
 
     def _is_allowed(self, tree: Tree) -> bool:
         problem, own = self.problem, describe(tree, 1)
@@ -221,7 +224,7 @@ class Exploration:
         ):
             best = self.entries[0]
             misfit = lacks_fit(problem, best)
-            long = misfit or problem.length(best.tree, self._precision) > _SURELY_A_LAW
+            long = misfit or length(problem, best.tree, self._precision) > _SURELY_A_LAW
             if work and long and self._precision > _PRECISE and not swept_further:
                 swept_further = True  # a long structure that fits precise data may be mimicking a shorter one
                 self._try_found(self._sweep(further=True), [])

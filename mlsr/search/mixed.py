@@ -13,9 +13,10 @@ from mlsr.parallel import Runner
 from mlsr.search.budget import Deadline
 from mlsr.search.exploration import Exploration
 from mlsr.search.guards import pole_notes
-from mlsr.search.problem import Entry, Problem, curves_of, distinct, pose
+from mlsr.search.problem import Problem, pose
 from mlsr.search.ranking import Candidate, Ranking
 from mlsr.search.refinement import carry_over, refine
+from mlsr.search.score import Entry, curves_of, distinct
 from mlsr.structures.program import linear_parameters
 from mlsr.structures.textbook import curves_in
 from mlsr.structures.tree import Tree, columns, n_parameters, size, substitute

@@ -1,41 +1,23 @@
-"""What the default search looks for, and the score that it minimises.
-
-The score is a description length in units of deviance: -2 log marginal likelihood, plus a charge for the
-structure's symbols, for each estimated quantity, and for bad behaviour in and near the predictors' range.
-"""
+"""What the default search works on: the columns to search, and the models that it may choose among."""
 
 import math
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 
 from mlsr.control import DEFAULT_OPERATORS, Settings
-from mlsr.fitting.mixed import Mixing, Solution
-from mlsr.fitting.partial import completed, count_variances, independent_columns
+from mlsr.fitting.mixed import Mixing
+from mlsr.fitting.partial import completed, independent_columns
 from mlsr.fitting.sample import ROWS_FOR_OWN_VARIANCE, Sample
-from mlsr.fitting.separate import is_identifiable
-from mlsr.fitting.uncertainty import reliabilities
 from mlsr.formula.spec import ModelSpec
-from mlsr.search.guards import Behaviour, Demands, Probe, examine
+from mlsr.search.guards import Demands, Probe
 from mlsr.search.terms import relevant_columns
-from mlsr.structures.length import describe
-from mlsr.structures.program import evaluate, linear_parameters
 from mlsr.structures.tree import Tree, columns, n_parameters, substitute
 
 EXHAUSTIVE_COLUMNS = 3
 GROWTH_COLUMNS = 6
-_READABLE_LENGTH = 29.0
-_SHARE_PER_SYMBOL = 0.02
-_LEAST_COINCIDENCE_COST = 4.0
-_PRECISE, _VERY_PRECISE = 8.5, 13.5
 _ROWS_FOR_A_POWER = 50
-_CURVES_PROBED = 24
 _ROWS_FOR_RELEVANCE = 20_000
-
-
-def _doubt(precision: float, needed: float) -> float:
-    return min(max((needed - precision) / 2, 0.0), 1.0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,147 +81,10 @@ class Problem:
         q = n_parameters(tree) if self.grouped else 0
         return Mixing(tuple(range(q)), can_correlate(self.sample, q), variance)
 
-    def length(self, tree: Tree, precision: float = 0.0) -> float:
-        """Charge for a structure's symbols; ``precision`` is the log of its fit's squared signal-to-noise ratio.
-
-        A textbook curve, or one that the user offers, has a name, which is shorter than its symbols. Beyond a
-        readable length, each symbol must also remove a share of the residual variance, however many rows there are.
-        Leaning on the units costs more than the parameter that it saves, unless precise data vouch for it.
-        """
-        own = describe(tree, self.n_predictors)
-        needed, least = (_PRECISE, 0.0) if own.size <= 7 or own.linear else (_VERY_PRECISE, _LEAST_COINCIDENCE_COST)
-        coincidence = least + _doubt(precision, needed) * (self.parameter_cost + 6 - least)
-        origin = 0.0
-        if self.origins:  # a distant zero, such as the calendar's, is seldom the one that a curve depends on
-            used = columns(tree)
-            distant = not own.linear and any(column in used for column, _ in self.origins.values())
-            origin = 0.5 * any(column in used for column in self.origins) + 8 * distant * _doubt(
-                precision, _VERY_PRECISE
-            )
-        if tree in self.known:
-            named = max(6 + own.n_parameters, 3.5 * own.n_parameters - 1.5) + math.log(self.n_predictors)
-            return origin + min(own.length, named)
-        excess = 0.0 if own.linear else max(own.length - _READABLE_LENGTH, 0.0)
-        # One parameter is no reason to leave the line: in rough data it pays as two do.
-        lone = (own.n_parameters < 2 and not own.linear) * _doubt(precision, _PRECISE) * (self.parameter_cost + 4)
-        return origin + lone + own.length + coincidence * own.coincidences + _SHARE_PER_SYMBOL * self.sample.n * excess
-
-    @cached_property
-    def parameter_cost(self) -> float:
-        return max(math.log(self.sample.n), 3.0)
-
-    @cached_property
-    def group_cost(self) -> float:
-        """The charge for a quantity that is learnt from the groups rather than from the rows."""
-        return max(math.log(self.sample.n_groups), 2.5)
-
-
-@dataclass(frozen=True, eq=False)
-class Entry:
-    """A structure, without linear terms and offset, fitted and scored on a problem's sample."""
-
-    tree: Tree
-    solution: Solution
-    score: float
-    behaviour: Behaviour | None
-
-    @property
-    def has_pole(self) -> bool:
-        return self.behaviour is not None and self.behaviour.pole is not None
-
-
-def distinct(entries: list[Entry]) -> list[Entry]:
-    """Rank entries, less respellings of one family that the normal form cannot see: they have the same likelihood."""
-    kept: list[Entry] = []
-    deviances: dict[int, list[float]] = {}
-    for entry in sorted(entries, key=lambda entry: entry.score):
-        alike = deviances.setdefault(len(entry.solution.fixed), [])
-        if all(abs(entry.solution.deviance - deviance) > 0.02 for deviance in alike):
-            alike.append(entry.solution.deviance)
-            kept.append(entry)
-    return kept
-
 
 def can_correlate(sample: Sample, q: int) -> bool:
     """With too few groups the likelihood has narrow spikes at singular covariances, which flatter by chance."""
     return bool(sample.n_groups >= 3 * q)
-
-
-def curves_of(solution: Solution, most: int | None = None) -> np.ndarray:
-    """Stack the parameters of the population and of the groups, or of ``most`` groups with extreme ones."""
-    modes = solution.modes
-    if most is not None and len(modes) > most:
-        ends = np.argsort(modes, axis=0)[[0, -1, 1, -2]].ravel()
-        modes = modes[np.unique(ends[:most])]
-    return np.vstack([solution.fixed, modes]) if solution.mixing.varying else solution.fixed[None]
-
-
-def _estimation_cost(problem: Problem, solution: Solution, settled: bool) -> float:
-    """Charge for what was estimated. Until it is ``settled`` which parameters vary, a covariance pays for its rank."""
-    sample, mixing, q = problem.sample, solution.mixing, len(solution.mixing.varying)
-    if settled:
-        correlations = q * (q - 1) // 2 if mixing.correlated else 0
-        further = (q - 1) * (3 + 10 / sample.n_groups) + correlations * (1 + 10 / sample.n_groups)
-        if linear := describe(solution.tree, 1).linear:  # the model that the user would fit anyway wins near-ties
-            further /= 3
-        covariances = len(sample.nesting.counts) * (problem.group_cost + 1 + further) if q else 0.0
-        # Groups seldom differ in shape or slope and yet agree in level or scale.
-        levels = {0} if linear else linear_parameters(solution.tree)
-        covariances += 3 * bool(q and levels and levels.isdisjoint(mixing.varying))
-    else:
-        ranks = (reliabilities(sample, solution) > 0.02).sum(axis=1)
-        covariances = float(2 * (ranks * q - ranks * (ranks - 1) / 2 if mixing.correlated else ranks).sum())
-    extra = max(count_variances(sample, mixing) - 1, 0)
-    each = math.log(sample.n / sample.n_groups) + 2 if mixing.variance == "group" else problem.parameter_cost + 6
-    count = len(solution.fixed) + q + min(extra, 1) + 1
-    small_sample = 2 * count * (count + 1) / max(sample.n - count - 1, 1)  # as in the corrected AIC
-    return len(solution.fixed) * problem.parameter_cost + covariances + extra * each + small_sample
-
-
-def precision_of(problem: Problem, solution: Solution) -> float:
-    """Return the log of the response's squared spread within groups, in units of the residual variance."""
-    return math.log(float((problem.sample.spreads / solution.variances).sum()) + 1)
-
-
-def least_score(problem: Problem, tree: Tree, solution: Solution, settled: bool) -> float:
-    """Return the score of a solution whose curves behave well."""
-    # Any parameter beyond the structure's and the linear terms' belongs to a group-level predictor.
-    explaining = len(solution.fixed) - describe(tree, problem.n_predictors).n_parameters - len(problem.linear)
-    length = problem.length(tree, precision_of(problem, solution))
-    length += explaining * (2 + problem.group_cost - problem.parameter_cost)
-    return solution.deviance + length + _estimation_cost(problem, solution, settled)
-
-
-def _behaviour_cost(behaviour: Behaviour, n: int) -> float:
-    if behaviour.pole is not None:  # the data show a pole plainly if it removes two fifths of the residual variance
-        return 30 + 0.5 * n
-    return min(10 * math.log(max(behaviour.swing / 4, 1)), 20) + min(10 * math.log(max(behaviour.flare / 1.5, 1)), 20)
-
-
-def is_sound(problem: Problem, solution: Solution) -> bool:
-    """Tell whether the likelihood is finite, the parameters are identifiable and the variance model makes sense."""
-    p, sample = len(solution.fixed), problem.sample
-    if not (solution.deviance < np.inf and np.isfinite(solution.moments).all() and np.isfinite(solution.factors).all()):
-        return False
-    if p > max(sample.n - 2, 1):
-        return False
-    if solution.mixing.variance != "common" and len(problem.variances) > 1 and sample.is_exact(solution.variances):
-        return False
-    if solution.mixing.variance == "power" and len(problem.variances) > 1:
-        means = evaluate(solution.tree, sample.rows.x, solution.group_modes, sample.codes)
-        if solution.shape <= 0 or means.min() <= sample.least_mean:
-            return False
-    return is_identifiable(solution.crosses[:, :p, :p].sum(axis=0))
-
-
-def judge(problem: Problem, tree: Tree, solution: Solution, settled: bool, final: bool = False) -> Entry:
-    """Score a solution. Only a ``final`` verdict probes every group's curve."""
-    if not is_sound(problem, solution):
-        return Entry(tree, solution, np.inf, None)
-    curves = curves_of(solution, None if final else _CURVES_PROBED)
-    behaviour = examine(problem.in_predictors(solution.tree), curves, problem.probe, problem.demands)
-    score = least_score(problem, tree, solution, settled) + _behaviour_cost(behaviour, problem.sample.n)
-    return Entry(tree, solution, score if behaviour.allowed else np.inf, behaviour)
 
 
 def _round_origin(values: np.ndarray) -> float | None:

@@ -10,7 +10,8 @@ from mlsr.fitting.laplace import maximise
 from mlsr.fitting.mixed import CLOSE, Mixing, Solution, remix, solve, solve_from_scratch, transfer
 from mlsr.fitting.sample import Sample
 from mlsr.fitting.separate import CAREFUL
-from mlsr.search.problem import Entry, Problem, can_correlate, is_sound, judge, least_score
+from mlsr.search.problem import Problem, can_correlate
+from mlsr.search.score import Entry, is_sound, judge, least_score
 from mlsr.structures.tree import Tree, n_parameters, substitute
 
 

@@ -11,7 +11,8 @@ from mlsr.fitting.mixed import ROUGH, Mixing, new_state, pooled_starts, run, sep
 from mlsr.fitting.sample import Sample
 from mlsr.fitting.separate import CAREFUL, QUICK, pooled
 from mlsr.parallel import Runner
-from mlsr.search.problem import EXHAUSTIVE_COLUMNS, Entry, Problem
+from mlsr.search.problem import EXHAUSTIVE_COLUMNS, Problem
+from mlsr.search.score import Entry
 from mlsr.search.sweep import Sweep
 from mlsr.structures.length import describe
 from mlsr.structures.program import evaluate, pack
