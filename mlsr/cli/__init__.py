@@ -8,7 +8,7 @@ import warnings
 from collections.abc import Sequence
 from typing import Any
 
-from mlsr.cli.arguments import build_parser
+from mlsr.cli.arguments import HEADER_ADVICE, build_parser
 from mlsr.errors import MlsrError
 
 # The library's remedies are Python. Each is respelt as the option that does the same here.
@@ -17,6 +17,7 @@ _RESPELLINGS = (
     (r"\b(new_groups|family|missing|method|variance)=['\"](\w+)['\"]", lambda m: f"--{m[1].replace('_', '-')} {m[2]}"),
     (r"\b(weights|family|varying|start|effort|operators|require|seed|alpha)=(?![^\s.,])", r"--\1"),
     (r"\b(rism|nlme)\(\)", r"--method \1"),
+    (r"Its columns are .*", rf"\g<0> {HEADER_ADVICE}"),
     (r"mark them as missing\.", "mark them as missing with --na; --decimal and --thousands say how numbers are spelt."),
 )
 

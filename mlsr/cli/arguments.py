@@ -6,6 +6,7 @@ from typing import NoReturn
 
 from mlsr.errors import MlsrError
 
+HEADER_ADVICE = "If a title stands above the header, pass --skip with its number of lines; --sep sets the separator."
 # Fewer than pandas' own, which would drop a treatment called "None".
 MISSING = ("NA", "N/A", "#N/A", "NaN", "nan", "NULL")
 _DATA = "a CSV file, - for the standard input, or a bundled data set such as sleepstudy"
@@ -59,7 +60,7 @@ def _add_model_options(parser: argparse.ArgumentParser, example: str) -> None:
 
 def _add_run_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--seed", type=int, help="the same seed gives the same result (default: 0)")
-    parser.add_argument("--jobs", type=int, dest="n_jobs", metavar="N", help="threads (default: all cores)")
+    parser.add_argument("--jobs", "--n-jobs", type=int, dest="n_jobs", metavar="N", help="threads (default: all cores)")
 
 
 def _add_output_options(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:

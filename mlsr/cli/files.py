@@ -1,6 +1,5 @@
 """Delimited text files for the command line, read and written by pandas."""
 
-import csv
 import io
 import sys
 from collections.abc import Collection
@@ -10,11 +9,11 @@ from typing import Any
 
 import pandas as pd
 
-from mlsr.cli.arguments import MISSING
+from mlsr.cli.arguments import HEADER_ADVICE, MISSING
 from mlsr.errors import DataError
 
-SEPARATORS = ",;\t|"
-_HEADER_ADVICE = "If a title stands above the header, pass --skip with its number of lines; --sep sets the separator."
+# In order of precedence: a name such as "dose, mg" is common in a file that semicolons or tabs separate.
+SEPARATORS = "\t;,|"
 
 
 @dataclass(frozen=True)
@@ -47,9 +46,9 @@ def read_table(path: str, dialect: Dialect, labels: Collection[str] = (), text: 
         written, table = _parse(lines[first:], first, dialect)
     except pd.errors.EmptyDataError as error:
         raise DataError(f"{path} has no rows below a header line.") from error
-    except (ValueError, csv.Error) as error:
+    except ValueError as error:
         raise DataError(
-            f"{path} cannot be read as a table: {str(error).strip().rstrip('.')}. {_HEADER_ADVICE}"
+            f"{path} cannot be read as a table: {str(error).strip().rstrip('.')}. {HEADER_ADVICE}"
         ) from error
     if dialect.decimal is None and dialect.thousands is None:
         _read_decimal_commas(table, written, {*labels, *text})
@@ -62,9 +61,8 @@ def read_table(path: str, dialect: Dialect, labels: Collection[str] = (), text: 
 
 def _parse(lines: list[str], n_above: int, dialect: Dialect) -> tuple[pd.DataFrame, pd.DataFrame]:
     """Return the table twice: as written, and with pandas' types."""
-    separator = dialect.sep or ","
-    if dialect.sep is None and lines and set(lines[0]) & set(SEPARATORS):
-        separator = csv.Sniffer().sniff(lines[0], SEPARATORS).delimiter
+    unquoted = "".join("".join(lines[:1]).split('"')[::2])
+    separator = dialect.sep or next((mark for mark in SEPARATORS if mark in unquoted), ",")
     # Blank lines in place of the skipped ones keep the line numbers in pandas' messages true.
     content = "\n" * n_above + "".join(lines)
 
@@ -82,7 +80,8 @@ def _parse(lines: list[str], n_above: int, dialect: Dialect) -> tuple[pd.DataFra
         if written.iloc[:, -1].eq("").all():
             options.update(usecols=range(len(names)), index_col=False)
             written = read(dtype=str, **options)
-        elif written.index.nlevels > 1 or written.index.has_duplicates:
+        # Under a single name, 1,5 could as well be a number as a row's name and a value.
+        elif written.index.nlevels > 1 or written.index.has_duplicates or (len(names) == 1 and not dialect.sep):
             raise ValueError("the rows have more fields than the header")
     table = read(na_values=missing, low_memory=False, **options)
     written = written.apply(lambda values: values.str.strip())

@@ -108,6 +108,7 @@ def test_hierarchy(run, tmp_path):
         ([*LINEAR, "--family", "gamma"], "family must be one of"),
         ([*LINEAR, "--seed", "x"], "--seed"),
         (["fit", "Reaction ~ sr(Day) | Subject", "sleep.csv"], "Did you mean Days?"),
+        ([*LINEAR, "--skip", "1"], "pass --skip"),
         (["fit", "y ~ sr(x)", "absent.csv"], "no file 'absent.csv'"),
         (["predict", "absent.json", "sleep.csv"], "absent.json"),
     ],

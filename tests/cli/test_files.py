@@ -63,6 +63,18 @@ def test_labels_that_look_like_numbers(read):
     assert read("g,x\n10,01\n9,02\n").to_dict("list") == {"g": [10, 9], "x": [1, 2]}
 
 
+@pytest.mark.parametrize("mark", [";", "\t"])
+def test_a_comma_in_a_name_is_not_the_separator(read, mark):
+    assert read(f"dose, mg{mark}y\n1,5{mark}2\n").to_dict("list") == {"dose, mg": [1.5], "y": [2]}
+    assert list(read(f'"dose{mark}mg",y\n1,2\n').columns) == [f"dose{mark}mg", "y"]
+
+
+def test_one_column_of_decimal_commas_is_not_taken_for_row_names(read):
+    with pytest.raises(DataError, match="--sep"):
+        read("x\n1,5\n2,5\n")
+    assert list(read("x\n1,5\n2,5\n", sep=";").x) == [1.5, 2.5]
+
+
 def test_one_column_and_repeated_names(read):
     assert read("Days since\n1\n2\n").to_dict("list") == {"Days since": [1, 2]}
     assert list(read("x,x\n1,2\n").columns) == ["x", "x"]
