@@ -80,7 +80,11 @@ def _evidence(model: Model, anchor: int, x: np.ndarray, y: np.ndarray, weights: 
     mode = fitting.calibrate(estimate, model.family, np.nan_to_num(x), y, weights, model.theta[anchor], prior_cov)[0]
     eta, jacobian = evaluate(estimate.tree, x, mode[None], group, gradient=True)
     mean = families.inverse_link(model.family, eta)
-    pull = families.mean_derivative(model.family, mean) * (y - mean) / model.residual_variance(mean, group, weights)
+    if model.family == "gaussian":
+        pull = (y - mean) / model.residual_variance(mean, group, weights)
+    else:
+        # The link's derivative is cancelled against the variance, since both are zero at a mean of 0 or 1.
+        pull = weights * (y - mean) / (1 + mean / estimate.dispersion)
     return _Evidence(mode, jacobian @ pull, (jacobian * precision(model, mean, group, weights)) @ jacobian.T)
 
 

@@ -3,12 +3,16 @@
 import html
 import math
 import textwrap
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import zip_longest
 
 WIDTH = 100
 CELL_WIDTH = 56
+# The text width of LaTeX's article class in points, and a character's rough width in each type size.
+LATEX_LINE = 345
+LATEX_SIZES = {"normalsize": 5.0, "small": 4.6, "footnotesize": 4.25, "scriptsize": 4.0, "tiny": 3.4}
 
 _LATEX_ESCAPES = str.maketrans(
     {
@@ -49,8 +53,30 @@ def number(value: float, digits: int = 4) -> str:
     return f"{value:.{max(0, digits - 1 - math.floor(math.log10(abs(value))))}f}"
 
 
-@dataclass(frozen=True)
-class Table:
+class _Shown(ABC):
+    """Displays itself at a prompt and in a notebook."""
+
+    @abstractmethod
+    def as_text(self) -> str: ...
+
+    @abstractmethod
+    def as_html(self) -> str: ...
+
+    @abstractmethod
+    def as_latex(self) -> str: ...
+
+    def __repr__(self) -> str:
+        return self.as_text()
+
+    def _repr_html_(self) -> str:
+        return self.as_html()
+
+    def _repr_latex_(self) -> str:
+        return self.as_latex()
+
+
+@dataclass(frozen=True, repr=False)
+class Table(_Shown):
     """A titled table of strings. The first ``text_columns`` columns are aligned left, and the rest right."""
 
     title: str
@@ -87,18 +113,22 @@ class Table:
         )
 
     def as_latex(self) -> str:
-        """Render as a LaTeX ``tabular`` under its title."""
+        """Render as a LaTeX ``tabular`` under its title, in the largest type that is likely to fit the page."""
         header, *rows = [" & ".join(map(escape_latex, row)) + r" \\" for row in [self.header, *self.rows]]
+        widths = [max(map(len, column)) for column in zip(self.header, *self.rows, strict=True)]
         alignment = "".join(
-            r"p{0.35\linewidth}" if max(map(len, column)) > CELL_WIDTH // 2 else "l" if k < self.text_columns else "r"
-            for k, column in enumerate(zip(self.header, *self.rows, strict=True))
+            r"p{0.35\linewidth}" if width > CELL_WIDTH // 2 else "l" if k < self.text_columns else "r"
+            for k, width in enumerate(widths)
         )
-        opening = [_latex_heading(self.title), rf"\noindent\begin{{tabular}}{{{alignment}}}"]
-        return "\n".join([*opening, r"\hline", header, r"\hline", *rows, r"\hline", r"\end{tabular}"])
+        characters = sum(min(width, CELL_WIDTH // 2) for width in widths)
+        fitting = [size for size, points in LATEX_SIZES.items() if characters * points + 6 * len(widths) <= LATEX_LINE]
+        opening = rf"{{\{[*fitting, 'tiny'][0]}\setlength{{\tabcolsep}}{{3pt}}\noindent\begin{{tabular}}{{{alignment}}}"
+        body = [r"\hline", header, r"\hline", *rows, r"\hline"]
+        return "\n".join([_latex_heading(self.title), opening, *body, r"\end{tabular}\par}"])
 
 
-@dataclass(frozen=True)
-class Text:
+@dataclass(frozen=True, repr=False)
+class Text(_Shown):
     """Sentences, one to a line, under an optional title."""
 
     title: str
@@ -145,7 +175,7 @@ Block = Table | Text | Equation
 
 
 @dataclass(frozen=True, repr=False)
-class Summary:
+class Summary(_Shown):
     """A report that renders as text, HTML and LaTeX from the same blocks.
 
     ``summary["Fixed effects"]`` is the first block whose title starts so; it renders alone in the same ways.
@@ -172,10 +202,6 @@ class Summary:
             if not isinstance(block, Equation) and block.title.startswith(title):
                 return block
         raise KeyError(title)
-
-    __repr__ = as_text
-    _repr_html_ = as_html
-    _repr_latex_ = as_latex
 
 
 def _folded(cell: str) -> list[str]:

@@ -67,3 +67,8 @@ def test_refusals(linear, single, sleep):
         linear.calibrate({"Subject": "new", "Days": 1})
     with pytest.raises(mlsr.MlsrError, match="single level"):
         single.calibrate(sleep)
+
+
+def test_a_row_whose_outcome_is_certain_adds_nothing(herds):
+    rows = load("cbpp").head(2).assign(herd="new", period=[1.0, -1000.0], size=10, incidence=[3, 10])
+    assert_allclose(herds.calibrate(rows).coef().iloc[-1], herds.calibrate(rows[:1]).coef().iloc[-1], rtol=1e-5)

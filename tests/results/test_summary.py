@@ -202,3 +202,9 @@ def test_a_power_variance_is_shown_in_the_units_of_the_response(sleep):
     fit = mlsr.nlme("Reaction ~ a + b*Days | Subject", sleep, variance="power")
     expected = np.sqrt(np.mean((fit.resid / fit.resid_pearson) ** 2))
     assert fit.summary()["Random effects"].rows[-1][:4] == ["Residual", "(mean)", number(expected**2), number(expected)]
+
+
+def test_a_wide_table_is_set_in_smaller_type_and_a_table_shows_itself():
+    narrow, wide = (Table("T", ["name"] * count, [["1.234"] * count]) for count in (3, 12))
+    assert r"{\normalsize" in narrow.as_latex() and r"{\footnotesize" in wide.as_latex()
+    assert (repr(narrow), narrow._repr_html_()) == (narrow.as_text(), narrow.as_html())
