@@ -3,14 +3,13 @@
 import hashlib
 import sys
 from collections.abc import Callable
-from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 import numba
-from numba.core.caching import FunctionCache
+from numba.core.caching import FunctionCache, NullCache
 from numba.core.types import unliteral
 
 # Plain fastmath would also delete the tests for NaN and infinity.
@@ -26,8 +25,13 @@ def _fingerprint(module: ModuleType) -> str:
 
 
 @cache
-def _announce() -> None:
-    print("mlsr: compiling kernels for this machine; this happens once and takes under 30 s.", file=sys.stderr)
+def _announce(remark: str) -> None:
+    print(f"mlsr: compiling kernels for this machine, in under 30 s; {remark}.", file=sys.stderr)
+
+
+class _Unwritable(NullCache):
+    def load_overload(self, signature: Any, context: Any) -> None:
+        _announce("set NUMBA_CACHE_DIR to a writable folder to do this only once")
 
 
 class _Cache(FunctionCache):
@@ -39,15 +43,17 @@ class _Cache(FunctionCache):
     def load_overload(self, signature: Any, context: Any) -> Any:
         compiled = super().load_overload(signature, context)
         if compiled is None:
-            _announce()
+            _announce("this happens once")
         return compiled
 
 
 def kernel(function: Callable[..., Any]) -> Any:
     """Compile a function that Python calls. It releases the GIL, and is cached on disk."""
     dispatcher = numba.njit(nogil=True, **_OPTIONS)(function)
-    with suppress(RuntimeError):  # no folder is writable: compile in each process
+    try:
         dispatcher._cache = _Cache(function)
+    except RuntimeError:
+        dispatcher._cache = _Unwritable()
     return dispatcher
 
 

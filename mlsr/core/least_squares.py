@@ -5,9 +5,12 @@ from typing import NamedTuple
 import numpy as np
 
 from mlsr.core.algebra import copy, solve
+from mlsr.core.evaluator import ADD, SPOW, SUB
 from mlsr.core.jit import helper, kernel
 from mlsr.core.linearise import GAUSSIAN, Machine, Programs, Rows, linearise
 from mlsr.core.starts import draw_start
+
+_RUGGED = 6
 
 
 class Effort(NamedTuple):
@@ -99,7 +102,7 @@ def fit_groups(
     """
     value = np.empty(len(scratch.values))
     handles = np.empty((len(scratch.values), 3), np.int64)
-    kept_losses = np.empty(effort.descents)
+    kept_losses = np.empty(effort.descents * _RUGGED)
     for number in range(len(programs.sizes)):
         low, high, p = programs.bounds[number], programs.bounds[number + 1], programs.sizes[number]
         code = programs.code[low:high]
@@ -110,11 +113,17 @@ def fit_groups(
         nonlinear = 0
         for k in range(p):
             nonlinear += 1 - code[k, 2]
-        points, kept, crosses = np.empty((3, p)), np.empty((effort.descents, p)), np.empty((3, p + 1, p + 1))
+        ruggedness = 1
+        for slot in range(len(code)):
+            base = code[slot, 1]
+            if code[slot, 0] == SPOW and code[base, 3] and ADD <= code[base, 0] <= SUB:
+                ruggedness = _RUGGED  # a pole that a parameter moves has an optimum between each two rows
+        descents = effort.descents * ruggedness
+        points, kept, crosses = np.empty((3, p)), np.empty((descents, p)), np.empty((3, p + 1, p + 1))
         for group in range(len(rows.offsets) - 1):
             given = theta[number, group, :p]
             n_kept = 0
-            n_trials = min(effort.trials * nonlinear + 1, table.shape[1])
+            n_trials = min(effort.trials * nonlinear * ruggedness + 1, table.shape[1])
             complete, leader, redrawn = True, 0, 0
             for k in range(p):
                 complete &= given[k] == given[k]
@@ -134,7 +143,8 @@ def fit_groups(
                     redrawn = (redrawn + 1) % p
                     while code[redrawn, 2]:
                         redrawn = (redrawn + 1) % p
-                    points[0, redrawn] = np.nan
+                    hop = ruggedness > 1 and trial % 8 < 4
+                    points[0, redrawn] *= 0.85 + 0.3 * table[0, trial, 1] if hop else np.nan
                 if nonlinear:
                     draw_start(machine, rows, group, table, trial, value, handles, points[0])
                 for k in range(p):
@@ -149,7 +159,7 @@ def fit_groups(
                     if abs(kept_losses[other] - loss) <= 1e-9 * loss:
                         place = -1
                         break
-                    if n_kept == effort.descents and (place == n_kept or kept_losses[other] > kept_losses[place]):
+                    if n_kept == descents and (place == n_kept or kept_losses[other] > kept_losses[place]):
                         place = other
                 if place == n_kept or (place >= 0 and loss < kept_losses[place]):
                     n_kept = max(n_kept, place + 1)

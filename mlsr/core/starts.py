@@ -91,7 +91,7 @@ def draw_start(
         elif op == LOG_ABS:
             result = 0.0
         else:
-            positive = op == LOG or op == SQRT or op == POW
+            positive = op == POW or LOG <= op <= SQRT
             _rescale(left, factor / (value[left] if positive else abs(value[left])), value, handles, theta)
             u = value[left]
             if op == POW or op == SPOW:  # noqa: SIM109

@@ -19,6 +19,8 @@ from statsmodels.regression.mixed_linear_model import (
 from mlsr.errors import MlsrError
 from mlsr.fitting.estimate import Estimate
 from mlsr.formula.spec import Level, ModelSpec
+from mlsr.structures.program import evaluate
+from mlsr.structures.tree import columns as columns_of
 from mlsr.structures.tree import nodes
 
 # MixedLM takes a relative variance below 1e-10 for infinite, not for zero.
@@ -91,9 +93,9 @@ def _outer_of(outer: Level, level: Level) -> np.ndarray:
 
 def _design(spec: ModelSpec, estimate: Estimate) -> pd.DataFrame:
     """Return the column that each parameter multiplies."""
-    products = [node for node in nodes(estimate.tree) if node[0] == "mul" and node[1][0] == "p" and node[2][0] == "x"]
-    columns = [column for _, (_, _), (_, column) in sorted(products)]
-    values = np.vstack([np.ones(len(spec.y)), spec.x[columns]]).T
+    terms = [term for _, _, term in sorted(node for node in nodes(estimate.tree) if node[0] == "mul")]
+    columns = [min(columns_of(term)) for term in terms]
+    values = evaluate(estimate.tree, spec.x, estimate.fixed[None], np.zeros(len(spec.y), int), gradient=True)[1].T
     return pd.DataFrame(values, columns=["Intercept", *(spec.names[column] for column in columns)])
 
 

@@ -9,7 +9,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.optimize import minimize
 
-from mlsr.core.mixed import HELD, LARGEST_LOG_SIZE, WARM, Schedule
+from mlsr.core.mixed import LARGEST_LOG_SIZE
+from mlsr.core.variances import HELD, WARM, Schedule
 from mlsr.fitting.mixed import EXACT, Solution, solve
 from mlsr.fitting.sample import Sample
 from mlsr.fitting.uncertainty import error_covariances, square_root

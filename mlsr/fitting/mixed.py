@@ -6,7 +6,8 @@ import numpy as np
 
 from mlsr.core.least_squares import Effort
 from mlsr.core.linearise import Programs
-from mlsr.core.mixed import COLD, HELD, WARM, Model, Schedule, State, fit_mixed
+from mlsr.core.mixed import State, fit_mixed
+from mlsr.core.variances import COLD, HELD, WARM, Model, Schedule
 from mlsr.fitting.sample import Sample
 from mlsr.fitting.separate import Starts, least_squares, machine_for, pooled
 from mlsr.structures.program import pack
@@ -127,7 +128,7 @@ def pooled_starts(sample: Sample, programs: Programs, effort: Effort, seed: int,
 
 def separate_starts(sample: Sample, programs: Programs, effort: Effort, seed: int, starts: Starts = None) -> np.ndarray:
     """Return ``(n_programs, n_groups, p)``: each group's own curve, or the largest group's if it has too few rows."""
-    theta = least_squares(programs, sample.working, effort, seed, starts)[0]
+    theta = least_squares(programs, sample.tamed, effort, seed, starts)[0]
     few = sample.sizes <= programs.sizes[:, None]
     return np.where(few[:, :, None], theta[:, [sample.sizes.argmax()]], theta)
 
@@ -135,7 +136,7 @@ def separate_starts(sample: Sample, programs: Programs, effort: Effort, seed: in
 def solve_from_scratch(
     sample: Sample, tree: Tree, mixing: Mixing, effort: Effort, seed: int, start: np.ndarray | None = None
 ) -> Solution:
-    """Fit one structure from a pooled curve and, where groups are large enough, from their own curves; keep the best.
+    """Fit one structure from a pooled curve and, where groups are large, from their own curves; keep the best.
 
     The first route suits small groups, and the second groups that differ too much to start from one curve.
     """
@@ -144,14 +145,20 @@ def solve_from_scratch(
     if start is not None and np.isfinite(start).all():
         routes.append(start[None])
     nonlinear = not programs.code[: programs.sizes[0], 2].all()
-    if nonlinear and mixing.varying and np.median(sample.sizes) >= programs.sizes[0] + 3:
+    if not nonlinear:
+        routes = routes[:1]
+    if (
+        (nonlinear or mixing.variance == "group")
+        and mixing.varying
+        and np.median(sample.sizes) >= programs.sizes[0] + 3
+    ):
         share = max(1.0, sample.n_groups / 6)  # many groups start one another
         each = effort._replace(trials=int(effort.trials / share), descents=max(1, int(effort.descents / share)))
         own = separate_starts(sample, programs, each, seed, [routes[-1][0]])
-        routes.append((separate_starts(sample, programs, each, seed + 1, own) if share == 1 else own)[0])
-    solutions = [
-        solve(sample, tree, mixing, theta, staged(CLOSE, theta)) for theta in routes[: None if nonlinear else 1]
-    ]
+        for again in range(1, 3 if share == 1 else 1):  # each pass also starts near the last one's result
+            own = separate_starts(sample, programs, each, seed + again, own)
+        routes.append(own[0])
+    solutions = [solve(sample, tree, mixing, theta, staged(CLOSE, theta)) for theta in routes]
     return min(solutions, key=lambda solution: solution.deviance)
 
 

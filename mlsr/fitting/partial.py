@@ -7,7 +7,7 @@ import numpy as np
 from mlsr.core.least_squares import Effort
 from mlsr.core.linearise import Rows
 from mlsr.core.marginal import Nesting
-from mlsr.core.mixed import HELD, Schedule
+from mlsr.core.variances import HELD, WARM, Schedule
 from mlsr.errors import DataError, MlsrError
 from mlsr.fitting.estimate import Estimate
 from mlsr.fitting.laplace import maximise
@@ -31,21 +31,29 @@ from mlsr.structures.program import evaluate, linear_parameters, pack
 from mlsr.structures.tree import Tree, n_parameters, total
 
 _FOR_ONE_STRUCTURE = Effort(trials=60, descents=6, iterations=60, tolerance=1e-7)
+_FAR = 1e4
 _OTHER_BASINS = 4
 _ROWS_FOR_STARTS = 5000
 
 
-def completed(tree: Tree, linear: Sequence[int], offsets: Sequence[int]) -> Tree:
+def near_zero(sample: Sample, column: int) -> Tree:
+    """Return a column, less its least value if it is so far from zero that its slope would be lost to rounding."""
+    values = sample.rows.x[column]
+    far = abs(values[0]) > _FAR * np.ptp(values) > 0
+    return ("sub", ("x", column), ("c", float(values.min()))) if far else ("x", column)
+
+
+def completed(tree: Tree, linear: Sequence[Tree], offsets: Sequence[int]) -> Tree:
     """Add the linear terms, each with a new parameter, and the offset."""
     if not linear and not offsets:
         return tree
-    terms = [("mul", ("p", k), ("x", column)) for k, column in enumerate(linear, n_parameters(tree))]
+    terms = [("mul", ("p", k), term) for k, term in enumerate(linear, n_parameters(tree))]
     return total([tree, *terms, *(("x", column) for column in offsets)])
 
 
-def linear_tree(columns: Sequence[int]) -> Tree:
-    """Return an intercept plus a slope for each column."""
-    return completed(("p", 0), columns, ())
+def linear_tree(terms: Sequence[Tree]) -> Tree:
+    """Return an intercept plus a slope for each term."""
+    return completed(("p", 0), terms, ())
 
 
 def independent_columns(sample: Sample, columns: Sequence[int]) -> list[int]:
@@ -171,13 +179,18 @@ def fit_structure(
     """
     sample, p = prepare(spec), n_parameters(tree)
     chosen = tuple(k for k in range(p) if spec.levels and (varying is None or varying[k]))
-    tree = completed(tree, spec.with_role("linear"), spec.with_role("offset"))
+    tree = completed(tree, [near_zero(sample, column) for column in spec.with_role("linear")], spec.with_role("offset"))
     if start is not None:
         start = np.append(start, np.full(n_parameters(tree) - p, np.nan))
     small = sample.thinned(200, _ROWS_FOR_STARTS) if sample.n > 2 * _ROWS_FOR_STARTS else sample
     solution = solve_from_scratch(small, tree, Mixing(chosen, correlated), _FOR_ONE_STRUCTURE, seed, start)
     if len(linear_parameters(tree)) < len(solution.fixed):
         solution = _try_other_basins(small, solution, seed)
+    if correlated and len(chosen) > 1 and solution.deviance < np.inf:
+        # A singular covariance can be a local optimum, and the uncorrelated fit is a start on the other side.
+        apart = remix(small, solution, correlated=False)
+        rival = remix(small, apart, CLOSE._replace(start=WARM), correlated=True)
+        solution = rival if rival.deviance < solution.deviance - 0.05 else solution
     if small is not sample and solution.deviance < np.inf:
         solution = transfer(small, solution, sample)
     if variance != "common" and solution.deviance < np.inf:
@@ -199,7 +212,7 @@ def fit_linear(spec: ModelSpec, *, slopes: bool = True) -> Estimate:
     predictors = sorted(spec.with_role("search") + spec.with_role("group"))
     kept = [column for column in independent_columns(sample, [*linear, *predictors]) if column not in linear]
     varying = [True, *(slopes and spec.roles[column] == "search" and sample.varies_within(column) for column in kept)]
-    return fit_structure(spec, linear_tree(kept), varying=varying)
+    return fit_structure(spec, linear_tree([near_zero(sample, column) for column in kept]), varying=varying)
 
 
 def calibrate(

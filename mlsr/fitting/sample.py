@@ -12,6 +12,7 @@ from mlsr.core.marginal import Nesting
 from mlsr.formula.spec import ModelSpec
 
 ROWS_FOR_OWN_VARIANCE = 8
+_TAIL = 4.0
 _RESOLUTION = 1e-6
 
 
@@ -82,6 +83,17 @@ class Sample:
         return self.rows._replace(y=np.log(y + 0.5), root_weights=root * np.sqrt((y + 0.5) / (1 + 0.1 * y)))
 
     @cached_property
+    def tamed(self) -> Rows:
+        """``working``, with less weight on rows far out in their group's tails: near a pole they hide all else."""
+        _, y, root_weights, _ = rows = self.working
+        distances = np.abs(y - self._group_medians(y)[self.codes])
+        reach = _TAIL * self._group_medians(distances)[self.codes]
+        return rows._replace(root_weights=root_weights / np.maximum(distances / np.where(reach > 0, reach, np.inf), 1))
+
+    def _group_medians(self, values: np.ndarray) -> np.ndarray:
+        return values[np.lexsort((values, self.codes))][self.rows.offsets[:-1] + self.sizes // 2]
+
+    @cached_property
     def spreads(self) -> np.ndarray:
         """Each group's weighted sum of squares about its mean, on the link scale."""
         _, y, root_weights, _ = self.working
@@ -100,7 +112,7 @@ class Sample:
     @cached_property
     def by_response(self) -> np.ndarray:
         """The groups in the order of their mean responses, which does not depend on their labels."""
-        return np.lexsort((self.sizes, self.group_means(self.rows.y).astype(np.float32)))
+        return np.lexsort((self.sizes, self.group_means(self.rows.y)))
 
     def thinned(self, n_groups: int, n_rows: int) -> "Sample":
         """Take at most ``n_groups`` groups, spread over the response's range, and about ``n_rows`` of their rows."""

@@ -51,7 +51,7 @@ def least_squares(
     for number, start in enumerate(() if starts is None else starts):
         theta[number, :, : start.shape[-1]] = start
     losses = np.empty(theta.shape[:2])
-    fit_groups(programs, rows, effort, _table(seed, 256), machine_for(programs, len(rows.y)), theta, losses)
+    fit_groups(programs, rows, effort, _table(seed, 512), machine_for(programs, len(rows.y)), theta, losses)
     return theta, losses
 
 
@@ -88,13 +88,14 @@ def separate_estimate(sample: Sample, tree: Tree, theta: np.ndarray, losses: np.
     # A group that is fitted exactly by count has no likelihood of its own; it takes the others' variance.
     likeliest = np.maximum(np.where(enough, losses / sizes, variances), sample.least_variance)
     deviance = sample.constant + (sizes * np.log(likeliest) + losses / likeliest).sum()
-    centred = theta - theta.mean(axis=0)
-    between = centred.T @ centred / max(len(theta) - 1, 1)
+    determined = theta[sizes >= p]
+    centred = determined - determined.mean(axis=0)
+    between = centred.T @ centred / max(len(determined) - 1, 1)
     return Estimate(
         tree=tree,
         pooling="none",
-        fixed=theta.mean(axis=0),
-        fixed_cov=between / len(theta) if len(theta) > 1 else covs[0],
+        fixed=determined.mean(axis=0),
+        fixed_cov=between / len(determined) if len(theta) > 1 else covs[0],
         varying=np.full(p, grouped),
         correlated=True,
         covariances=(between,) if grouped else (),

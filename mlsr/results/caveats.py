@@ -10,24 +10,11 @@ from mlsr.results.model import Model
 # cross-products, which square the condition, and so loses a direction well before that.
 ALIASED = 1e-12
 ILL_CONDITIONED = 3e-7
-# A linear term's mean, in standard deviations, past which a random slope loses digits.
-FAR = 1e5
 
 
 def caveats(model: Model, spec: ModelSpec, kind: str) -> tuple[str, ...]:
-    """Describe the faults of what the user wrote. The search shifts its own predictors, and avoids aliasing."""
-    if kind == "nlme":
-        return _aliasing(model, spec)
-    return _far_from_zero(spec, ("linear", "search") if kind == "rism" else ("linear",))
-
-
-def _far_from_zero(spec: ModelSpec, roles: tuple[str, ...]) -> tuple[str, ...]:
-    return tuple(
-        f"{name} varies too little beside its distance from zero, so the estimates may be inaccurate. "
-        "Subtract an origin from it, or use center()."
-        for name, role, values in zip(spec.names, spec.roles, spec.x, strict=True)
-        if role in roles and values.min() < values.max() and abs(values.mean()) > FAR * values.std()
-    )
+    """Describe the faults of an equation that the user wrote. The search avoids them in its own."""
+    return _aliasing(model, spec) if kind == "nlme" else ()
 
 
 def _aliasing(model: Model, spec: ModelSpec) -> tuple[str, ...]:

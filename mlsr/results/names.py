@@ -61,7 +61,7 @@ def name_parameters(spec: ModelSpec, estimate: Estimate, kind: str, reserved: It
 def _coefficient(node: Tree) -> tuple[int, int] | None:
     """Return the parameter and the column, if the node is their product."""
     match node:
-        case ("mul", ("p", parameter), ("x", column)):
+        case ("mul", ("p", parameter), ("x", column) | ("sub", ("x", column), ("c", _))):
             return parameter, column
     return None
 

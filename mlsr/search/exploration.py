@@ -10,14 +10,15 @@ from mlsr.fitting.partial import independent_columns, linear_tree
 from mlsr.parallel import Runner
 from mlsr.search.budget import Deadline
 from mlsr.search.problem import EXHAUSTIVE_COLUMNS, Problem
-from mlsr.search.refinement import promote, with_variances
+from mlsr.search.refinement import inherit, promote, with_variances
 from mlsr.search.score import Entry, distinct, length, parameter_cost, precision_of
 from mlsr.search.screening import lacks_fit, screen, screening_sample, sweep_spaces
 from mlsr.search.terms import grow_terms
 from mlsr.structures.growth import neighbours, uses_only
 from mlsr.structures.length import describe
-from mlsr.structures.normal import Form, Undefined, normal_form
+from mlsr.structures.normal import Form, Undefined, factored, normal_form
 from mlsr.structures.spelling import anonymous, as_tree, write
+from mlsr.structures.textbook import without_repeats
 from mlsr.structures.tree import LEAVES, Tree
 
 _WORK = 300_000  # rows screened in growth, summed over structures
@@ -36,6 +37,10 @@ _PRECISE = 10.0
 
 def _count(tree: Tree) -> int:
     return describe(tree, 1).n_parameters
+
+
+def _line(columns: Sequence[int]) -> Tree:
+    return linear_tree([("x", column) for column in columns])
 
 
 def _unsigned(tree: Tree, everywhere: bool) -> Tree:
@@ -147,7 +152,7 @@ class Exploration:
         usable = independent_columns(problem.sample, problem.linear + problem.columns)
         trials = [sorted(column for column in usable if column in problem.columns)]
         while trials:
-            trees = [linear_tree(trial) for trial in trials]
+            trees = [_line(trial) for trial in trials]
             self._seen.update(map(self._form, trees))
             self.n_structures += len(trees)
             entries = self.fit(trees)
@@ -155,7 +160,7 @@ class Exploration:
             self.linear.append(entries[place])
             kept = trials[place]
             trials = [[other for other in kept if other != c] for c in kept]
-            trials = [trial for trial in trials if problem.has_required(linear_tree(trial))]
+            trials = [trial for trial in trials if problem.has_required(_line(trial))]
 
     def _try_found(self, swept: list[list[Tree]], seeds: list[Tree]) -> None:
         trees: list[Tree] = []
@@ -191,18 +196,34 @@ class Exploration:
 
     def _simplify(self) -> None:
         """Try the best structure's simpler neighbours, even those that a screen passed over, while one is better."""
-        while self.entries and (best := self.entries[0].tree) not in self._simplified:
-            self._simplified.add(best)
-            trees = map(as_tree, neighbours(self._form(best), (), self.problem.operators))
-            fresh = [tree for tree in trees if tree not in self._fitted and self._charge(tree) < self._charge(best)]
-            self._screen([tree for tree in fresh if self._is_allowed(tree) and self.problem.has_required(tree)], 2)
+        problem = self.problem
+        while self.entries and (best := self.entries[0]).tree not in self._simplified:
+            self._simplified.add(best.tree)
+            forms = neighbours(self._form(without_repeats(best.tree)), (), problem.operators)
+            trees = [tree for tree in map(as_tree, forms) if self._charge(tree) < self._charge(best.tree)]
+            trees = [tree for tree in trees if self._is_allowed(tree) and problem.has_required(tree)]
+            if best.has_pole:  # such a neighbour has many optima, and may have been fitted in the wrong one
+                heirs = [(tree, best.solution) for tree in trees if _count(tree) == _count(best.tree) - 1]
+                self._rank(self.entries + self.runner.map(inherit, problem, heirs))
+            self._screen([tree for tree in trees if tree not in self._fitted], 2)
+
+    def respell(self) -> None:
+        """Fit the leaders with their scale factored out, in case it is only the scale that differs between groups."""
+        ranked = [entry.tree for entry in self.entries if not describe(entry.tree, 1).linear]
+        leaders = [ranked[place] for place in self._spread(ranked, _PROMOTED)]
+        trees = [as_tree(factored(self._form(tree))) for tree in leaders if tree not in self.problem.known]
+        self.fit([tree for tree in dict.fromkeys(trees) if tree not in self._fitted and self.problem.grouped])
 
     def _children(self, parents: list[Tree], most: float, count: int) -> list[Tree]:
         """Take the parents' shortest untried neighbours in turn, up to a charge of ``most``."""
         problem, families = self.problem, []
         leaves = tuple(("x", column, column in problem.positive) for column in problem.columns)
         for parent in parents:
-            forms = [f for f in neighbours(self._form(parent), leaves, problem.operators) if f not in self._seen]
+            forms = [
+                f
+                for f in neighbours(self._form(without_repeats(parent)), leaves, problem.operators)
+                if f not in self._seen
+            ]
             charges = [self._charge(write(form)) for form in forms]
             families.append([forms[place] for place in np.argsort(charges, kind="stable") if charges[place] <= most])
         return self._untried([form for form in chain.from_iterable(zip_longest(*families)) if form][:count])

@@ -43,6 +43,8 @@ def _candidate(shared: tuple[Problem, tuple[str, ...]], entry: Entry) -> Candida
     if entry.tree not in problem.known and solution.tree == problem.complete(entry.tree):
         inner = sorted(set(range(n_parameters(entry.tree))) - linear_parameters(entry.tree))
         signs[inner] = np.where((solution.modes[:, inner] < 0).all(axis=0), -1, 1)
+        if whole[0] == "mul" and whole[1] == ("p", 0) and whole[2][0] == "sub" and (solution.modes[:, 0] < 0).all():
+            whole, signs[0] = ("mul", ("neg", whole[1]), ("sub", whole[2][2], whole[2][1])), -1
     estimate = as_estimate(problem.sample, solution, problem.grouped)
     both = np.outer(signs, signs)
     estimate = replace(
@@ -94,6 +96,7 @@ def search_mixed(spec: ModelSpec, settings: Settings, runner: Runner) -> Ranking
         if view.columns and not deadline.passed(0.7):
             exploration.try_seeds([tree for tree in curves if columns(tree) <= set(view.columns)])
             exploration.grow()
+            exploration.respell()
         found = _finalists(exploration, offered_entries, 2 if deadline.reached else _FINALISTS) | found
         n_structures += exploration.n_structures
     finalists = list(found.values())

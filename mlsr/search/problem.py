@@ -7,7 +7,7 @@ import numpy as np
 
 from mlsr.control import DEFAULT_OPERATORS, Settings
 from mlsr.fitting.mixed import Mixing
-from mlsr.fitting.partial import completed, independent_columns
+from mlsr.fitting.partial import completed, independent_columns, near_zero
 from mlsr.fitting.sample import ROWS_FOR_OWN_VARIANCE, Sample
 from mlsr.formula.spec import ModelSpec
 from mlsr.search.guards import Demands, Probe
@@ -39,6 +39,7 @@ class Problem:
     origins: dict[int, tuple[int, float]]
     positive: frozenset[int]
     linear: tuple[int, ...]
+    linear_terms: tuple[Tree, ...]
     offsets: tuple[int, ...]
     group_level: tuple[int, ...]
     variances: tuple[str, ...]
@@ -67,7 +68,7 @@ class Problem:
 
     def complete(self, tree: Tree) -> Tree:
         """Add the linear terms and the offset."""
-        return completed(tree, self.linear, self.offsets)
+        return completed(tree, self.linear_terms, self.offsets)
 
     def in_predictors(self, tree: Tree) -> Tree:
         """Write the shifted columns out."""
@@ -133,6 +134,7 @@ def pose(spec: ModelSpec, sample: Sample, settings: Settings) -> Problem:
     probe = Probe.around(sample, spec.with_role("search"), shifts)
     if shifts:
         sample = sample.with_columns(np.vstack([x, *(x[column] - origin for column, origin in shifts)]))
+    linear = independent_columns(sample, linear)
     constant_within = [column for column in distinct if spec.levels and not sample.varies_within(column)]
     return Problem(
         sample=sample,
@@ -144,7 +146,8 @@ def pose(spec: ModelSpec, sample: Sample, settings: Settings) -> Problem:
         columns=tuple(chosen),
         origins=origins,
         positive=frozenset(np.flatnonzero(sample.rows.x.min(axis=1) >= 0).tolist()),
-        linear=tuple(independent_columns(sample, linear)),
+        linear=tuple(linear),
+        linear_terms=tuple(near_zero(sample, column) for column in linear),
         offsets=tuple(offsets),
         group_level=(*spec.with_role("group"), *constant_within),
         variances=_variance_models(spec, sample, settings),

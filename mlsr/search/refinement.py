@@ -16,7 +16,7 @@ from mlsr.structures.tree import Tree, n_parameters, substitute
 
 
 def promote(problem: Problem, task: tuple[Tree, str, np.ndarray | None]) -> Entry:
-    """Fit a structure with every parameter varying, from optional starts, under the first variance model and another."""
+    """Fit a structure with all parameters varying, from optional starts, under the first variance model and another."""
     tree, variance, start = task
     hard = problem.sample.n_groups <= 6 and n_parameters(tree) <= 2
     effort = CAREFUL._replace(trials=40, descents=4) if hard else CAREFUL
@@ -24,6 +24,15 @@ def promote(problem: Problem, task: tuple[Tree, str, np.ndarray | None]) -> Entr
     mixing, whole = problem.all_varying(tree, first), problem.complete(tree)
     solution = solve_from_scratch(problem.sample, whole, mixing, effort, problem.settings.seed, start)
     return with_variances(problem, (solution, tree, (problem.variances[0], variance)))
+
+
+def inherit(problem: Problem, task: tuple[Tree, Solution]) -> Entry:
+    """Fit a structure from the groups' modes in one that has a parameter more, leaving out each in turn."""
+    tree, parent = task
+    mixing, whole = problem.all_varying(tree, parent.mixing.variance), problem.complete(tree)
+    starts = [np.delete(parent.group_modes, k, axis=1) for k in range(n_parameters(tree) + 1)]
+    solutions = [solve(problem.sample, whole, mixing, start, CLOSE) for start in starts]
+    return judge(problem, tree, min(solutions, key=lambda solution: solution.deviance), settled=False)
 
 
 def with_variances(problem: Problem, task: tuple[Solution, Tree, tuple[str, ...]]) -> Entry:
@@ -82,6 +91,8 @@ def _explain_parameters(problem: Problem, entry: Entry) -> Entry:
     included: dict[int, list[Tree]] = {k: [] for k in entry.solution.mixing.varying}
     while True:
         solution, p, best, chosen = entry.solution, len(entry.solution.fixed), entry, None
+        if p - len(problem.linear) >= problem.settings.max_parameters:
+            return entry
         start = replace(solution, fixed=np.append(solution.fixed, 0), modes=np.pad(solution.modes, ((0, 0), (0, 1))))
         for k, terms in included.items():
             plain = [term for term in terms if term[0] == "x"]

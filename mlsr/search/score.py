@@ -23,6 +23,7 @@ _READABLE_LENGTH = 29.0
 _SHARE_PER_SYMBOL = 0.02
 _LEAST_COINCIDENCE_COST = 4.0
 _PRECISE, _VERY_PRECISE = 8.5, 13.5
+_MOST_FOR_DIGITS = 4.0
 _CURVES_PROBED = 24
 
 
@@ -44,6 +45,11 @@ def _doubt(precision: float, needed: float) -> float:
     return min(max((needed - precision) / 2, 0.0), 1.0)
 
 
+def _digits(precision: float) -> float:
+    """Return the further charge for a parameter that precise data fix to many digits."""
+    return min(max(precision - _PRECISE, 0.0), _MOST_FOR_DIGITS)
+
+
 def parameter_cost(problem: Problem) -> float:
     """Return the charge for a fixed effect."""
     return max(math.log(problem.sample.n), 3.0)
@@ -63,7 +69,7 @@ def length(problem: Problem, tree: Tree, precision: float = 0.0) -> float:
     """
     own = describe(tree, problem.n_predictors)
     needed, least = (_PRECISE, 0.0) if own.size <= 7 or own.linear else (_VERY_PRECISE, _LEAST_COINCIDENCE_COST)
-    coincidence = least + _doubt(precision, needed) * (parameter_cost(problem) + 6 - least)
+    coincidence = least + _doubt(precision, needed) * (parameter_cost(problem) + 6 + _digits(precision) - least)
     origin = 0.0
     if problem.origins:  # a distant zero, such as the calendar's, is seldom the one that a curve depends on
         used = columns(tree)
@@ -132,8 +138,10 @@ def least_score(problem: Problem, tree: Tree, solution: Solution, settled: bool)
     """Return the score of a solution whose curves behave well."""
     # Any parameter beyond the structure's and the linear terms' belongs to a group-level predictor.
     explaining = len(solution.fixed) - describe(tree, problem.n_predictors).n_parameters - len(problem.linear)
-    symbols = length(problem, tree, precision_of(problem, solution))
+    precision = precision_of(problem, solution)
+    symbols = length(problem, tree, precision)
     symbols += explaining * (2 + _group_cost(problem) - parameter_cost(problem))
+    symbols += len(solution.fixed) * _digits(precision)
     return solution.deviance + symbols + _estimation_cost(problem, solution, settled)
 
 

@@ -25,7 +25,7 @@ _ROWS_IN_A_TASK = 4000
 _FEW_GROUPS = 5
 _NEIGHBOURS = 4
 _SURVIVORS = (50, 12)
-_SMALL_SPACE = 600
+_SMALL_SPACE = 2500
 _UNIT_FREE = ((500, 2500), (1200, 9000), (1200, 9000))  # where each sweep ends, for one, two and three columns
 
 
@@ -40,16 +40,19 @@ class _LogError:
         return np.log(np.maximum(losses / self.sizes, self.least)) @ self.sizes + 3 * len(self.sizes) * n_parameters
 
 
-def _sweep(problem: Problem, space: Space, chosen: list[int], rest: np.ndarray, runner: Runner) -> list[Tree]:
+def _sweep(
+    problem: Problem, space: Space, chosen: list[int], rest: tuple[Tree, np.ndarray], runner: Runner
+) -> list[Tree]:
     """Return the best of a space in the ``chosen`` columns, by least squares on two growing samples.
 
-    ``rest`` holds each column's coefficient among the linear terms and the offset.
+    ``rest`` is the linear terms and the offset, with their parameters ``(1, p)``.
     """
     numbers, typical = np.arange(len(space.trees)), float(np.median(problem.sample.sizes))
-    stages = [(30, 10, CAREFUL if len(numbers) < _SMALL_SPACE else QUICK), (120, 20, CAREFUL)]
+    stages = [(30, 10, CAREFUL if len(numbers) < _SMALL_SPACE and len(chosen) < 3 else QUICK), (120, 20, CAREFUL)]
     for (n_rows, each, effort), survivors in zip(stages, _SURVIVORS, strict=True):
-        rows = problem.sample.thinned(round(n_rows / min(typical, each)), n_rows).working
-        rows = (pooled(rows) if typical < 5 else rows)._replace(x=rows.x[chosen], y=rows.y - rest @ rows.x)
+        rows = problem.sample.thinned(round(n_rows / min(typical, each)), n_rows).tamed
+        y = rows.y - evaluate(rest[0], rows.x, rest[1], np.zeros(len(rows.y), int))
+        rows = (pooled(rows) if typical < 5 else rows)._replace(x=rows.x[chosen], y=y)
         criterion = _LogError(np.diff(rows.offsets), problem.sample.least_variance)
         scores = Sweep(space.programs, rows, effort, problem.settings.seed, criterion).scores(numbers, runner)
         order = np.argsort(scores + space.sizes[numbers], kind="stable")
@@ -70,15 +73,14 @@ def sweep_spaces(problem: Problem, linear: Entry, further: bool, runner: Runner)
     They are the paper's space and the shortest unit-free structures or, going ``further``, the next shortest.
     """
     settings, chosen = problem.settings, list(problem.columns[:EXHAUSTIVE_COLUMNS])
-    rest = np.zeros(len(problem.sample.rows.x))
-    rest[list(problem.linear)] = linear.solution.fixed[len(linear.solution.fixed) - len(problem.linear) :]
-    rest[list(problem.offsets)] = 1.0
+    fixed = linear.solution.fixed
+    rest = problem.complete(("c", 0.0)), np.nan_to_num(fixed[None, len(fixed) - len(problem.linear) :])
     positive = tuple(column in problem.positive for column in chosen)
     cuts = [int(cut * settings.effort) + 20 for cut in _UNIT_FREE[len(chosen) - 1]]
     spaces = [unit_free_space(positive, problem.operators, *(cuts if further else (0, cuts[0])))]
     if not further:
         spaces.insert(0, exhaustive_space(len(chosen), settings.operators or PAPER_OPERATORS, settings.head))
-    found = [_sweep(problem, space, chosen, np.nan_to_num(rest), runner) for space in spaces if space.trees]
+    found = [_sweep(problem, space, chosen, rest, runner) for space in spaces if space.trees]
     return found, sum(len(space.trees) for space in spaces)
 
 

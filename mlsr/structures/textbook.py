@@ -32,7 +32,7 @@ class _Part:
         return _Part(("neg", self.tree))
 
 
-def _curves() -> dict[str, Tree]:
+def _curves() -> tuple[dict[str, Tree], dict[str, Tree]]:
     a, b, c, d, e = (_Part(("p", k)) for k in range(5))
     x, one, two = _Part(("x", 0)), _Part(("c", 1.0)), _Part(("c", 2.0))
 
@@ -60,16 +60,29 @@ def _curves() -> dict[str, Tree]:
         "Nelson-Siegel": a + b * loading + d * (loading - decay),
         "Padé [2,2]": (a + b * x + c * x**two) / (one + d * x + e * x**two),
     }
-    return {name: renumber(curve.tree)[0] for name, curve in curves.items()}
+    plain = {
+        "asymptotic": a + b * exp(c * x),
+        "four-parameter logistic": a + b / (one + c * exp(d * x)),
+        "Hill": a / (one + b * x**c),
+        "Hill with baseline": a + b / (one + c * x**d),
+        "first-order absorption": a * (exp(b * x) - exp(c * x)),
+    }
+    return {name: renumber(curve.tree)[0] for name, curve in curves.items()}, {k: v.tree for k, v in plain.items()}
 
 
-CURVES = _curves()
+CURVES, _PLAIN = _curves()
 _NAMES = {tree: name for name, tree in CURVES.items()}
 
 
 def curves_in(column: int) -> list[Tree]:
     """List the textbook curves in one column."""
     return [substitute(tree, {("x", 0): ("x", column)}) for tree in CURVES.values()]
+
+
+def without_repeats(tree: Tree) -> Tree:
+    """Respell a textbook curve so that no parameter repeats, where that can be done; it then grows more cleanly."""
+    plain = _PLAIN.get(name_of(tree) or "")
+    return substitute(plain, {("x", 0): ("x", min(columns(tree)))}) if plain else tree
 
 
 def name_of(tree: Tree) -> str | None:

@@ -8,7 +8,7 @@ from scipy.optimize import least_squares as scipy_least_squares
 from scipy.optimize import minimize
 from scipy.stats import binom, multivariate_normal, nbinom, poisson
 
-from mlsr.core.mixed import HELD, Schedule
+from mlsr.core.variances import HELD, Schedule
 from mlsr.fitting.mixed import CLOSE, Mixing, solve
 from mlsr.fitting.sample import prepare
 from mlsr.fitting.separate import THOROUGH, least_squares

@@ -23,23 +23,18 @@ def test_a_polynomial_in_calendar_years_is_identified():
     assert not mlsr.nlme("Reaction ~ a + b*year + c*year**2", table).notes
 
 
-@pytest.mark.parametrize(
-    ("call", "right", "message"),
-    [
-        (mlsr.rism, "date", "date varies too little"),
-        (mlsr.msr, "date + sr(Days)", "date varies too little"),
-        (mlsr.nlme, "a + b*date", "hardly tell 'a', 'b' apart"),
-    ],
-)
-def test_a_predictor_far_from_zero_is_pointed_out(call, right, message, sleep):
-    with pytest.warns(mlsr.MlsrWarning, match=message):
-        call(f"Reaction ~ {right} | Subject", sleep.eval("date = 20240101 + Days"))
-
-
-def test_the_remedy_for_a_far_predictor_works(sleep, linear):
+def test_nlme_points_out_a_predictor_far_from_zero_and_the_remedy_works(sleep, linear):
     table = sleep.eval("date = 20240101 + Days")
-    for call, right in [(mlsr.rism, "center(date)"), (mlsr.nlme, "a + b*(date - 20240101)")]:
-        fit = call(f"Reaction ~ {right} | Subject", table)
-        assert not fit.notes and fit.llf == pytest.approx(linear.llf, abs=1e-3)
-    searched = mlsr.msr("Reaction ~ sr(date) | Subject", table, effort=0.1)
-    assert "In the linear comparator, date varies too little" in str(searched.summary())
+    with pytest.warns(mlsr.MlsrWarning, match="hardly tell 'a', 'b' apart"):
+        mlsr.nlme("Reaction ~ a + b*date | Subject", table)
+    fit = mlsr.nlme("Reaction ~ a + b*(date - 20240101) | Subject", table)
+    assert not fit.notes and fit.llf == pytest.approx(linear.llf, abs=1e-3)
+
+
+def test_a_linear_term_far_from_zero_keeps_its_slope(sleep, linear):
+    table = sleep.eval("date = 20240101 + Days").assign(noise=lambda rows: rows.index % 7)
+    fit = mlsr.rism("Reaction ~ date | Subject", table)
+    assert fit.llf == pytest.approx(linear.llf, abs=1e-3)
+    assert fit.statsmodels.llf == pytest.approx(linear.llf, abs=0.02)
+    searched = mlsr.msr("Reaction ~ date + sr(noise) | Subject", table, effort=0.1)
+    assert searched.fixef()["b_date"] == pytest.approx(10.47, abs=0.1)
