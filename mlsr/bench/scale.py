@@ -75,6 +75,7 @@ def _threads(size: float) -> Measures:
     measures: Measures = {}
     for method, groups in (("mixed", 10), ("mixed", 200), ("paper", 50)):
         sample = _sample(groups * size)
+        _search(sample, method=method)  # or the second fit would find the first one's structures cached
         one, two = (_search(sample, method=method, n_jobs=n_jobs) for n_jobs in (1, 2))
         same = one.value.expression == two.value.expression and one.value.coef().equals(two.value.coef())
         measures[f"{method}, {len(sample.table):,} rows"] = (

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from mlsr.core.jit import helper
+from mlsr.core.jit import helper, scalar
 
 _ALIASED = 1e-13
 
@@ -12,6 +12,7 @@ _ALIASED = 1e-13
 @helper
 def copy(source: np.ndarray, target: np.ndarray) -> None:
     """Copy between contiguous arrays of one size."""
+    scalar()
     for i in range(source.size):
         target.flat[i] = source.flat[i]
 
@@ -22,6 +23,7 @@ def eliminate(matrix: np.ndarray, pivots: int) -> None:
 
     The first rows become ``R``, and the rest the Schur complement. An aliased pivot gives a row of zeros.
     """
+    scalar()
     n = len(matrix)
     for j in range(pivots):
         explained = 0.0
@@ -39,6 +41,7 @@ def eliminate(matrix: np.ndarray, pivots: int) -> None:
 @helper
 def solve(matrix: np.ndarray, solution: np.ndarray) -> float:
     """Solve ``A d = c`` from the upper triangle of ``[[A, c], [., .]]``, which is overwritten; return ``c'd``."""
+    scalar()
     p = len(matrix) - 1
     eliminate(matrix, p)
     gain = 0.0
@@ -54,6 +57,7 @@ def solve(matrix: np.ndarray, solution: np.ndarray) -> float:
 @helper
 def bilinear(matrix: np.ndarray, left: np.ndarray, right: np.ndarray) -> float:
     """Return ``left' A right``, with ``A`` the leading block of an upper triangle."""
+    scalar()
     total = 0.0
     for j in range(len(left)):
         total += matrix[j, j] * left[j] * right[j]
@@ -65,6 +69,7 @@ def bilinear(matrix: np.ndarray, left: np.ndarray, right: np.ndarray) -> float:
 @helper
 def multiply(left: np.ndarray, flip_left: bool, right: np.ndarray, flip_right: bool, out: np.ndarray) -> None:
     """Multiply square matrices, each transposed on request."""
+    scalar()
     for i in range(len(out)):
         for j in range(len(out)):
             total = 0.0
@@ -76,6 +81,7 @@ def multiply(left: np.ndarray, flip_left: bool, right: np.ndarray, flip_right: b
 @helper
 def diagonalise(matrix: np.ndarray, vectors: np.ndarray) -> None:
     """Rotate a symmetric matrix to its eigenvalues by Jacobi's method, and the columns of ``vectors`` with it."""
+    scalar()
     n = len(matrix)
     for _ in range(20):
         rotated = False

@@ -11,7 +11,7 @@ import math
 import numpy as np
 
 from mlsr.core.elementary import exp, log
-from mlsr.core.jit import helper, kernel
+from mlsr.core.jit import helper, kernel, vector
 
 PARAMETER, COLUMN, CONSTANT, ADD, SUB, MUL, DIV, POW, SPOW, NEG, EXP, LOG, SQRT, SIN, COS, LOG_ABS = range(16)
 BLOCK = 256
@@ -26,6 +26,7 @@ def forward(
 
     Unless ``fresh``, the inactive slots are taken to hold these rows already.
     """
+    vector()
     lanes = (count + 7) & ~7
     for slot in range(len(code)):
         op = code[slot, 0]
@@ -55,7 +56,8 @@ def forward(
                 half = 0.5 * v[i]
                 parity = 1.0 if half == np.floor(half) else (-1.0 if v[i] == np.floor(v[i]) else np.nan)
                 value = magnitude * (-1.0 if signed else parity) if u[i] < 0 else magnitude
-                out[i] = (0.0 if signed else 1.0) if (u[i] == 0) & (v[i] == 0) else value
+                value = 1.0 if (u[i] == 0) & (v[i] == 0) else value
+                out[i] = 0 * value if signed & (u[i] == 0) else value
         elif op == EXP:
             for i in range(lanes):
                 out[i] = exp(u[i])
@@ -86,17 +88,18 @@ def _add_product(target: np.ndarray, sign: float, first: np.ndarray, second: np.
 
 @helper
 def backward(code: np.ndarray, count: int, values: np.ndarray, adjoints: np.ndarray) -> None:
-    """Fill ``adjoints (n_slots + 1, WIDTH)``: the result's derivative in each active slot, times the result's row.
+    """Fill ``adjoints (n_slots + 2, WIDTH)``: the result's derivative in each active slot, times the result's row.
 
-    The caller sets the result's row. The row after it is scratch.
+    The caller sets the result's row. The very last row is scratch.
     """
+    vector()
     lanes, last = (count + 7) & ~7, len(code) - 1
     for slot in range(last):
         if code[slot, 3]:
             row = adjoints[slot]
             for i in range(lanes):
                 row[i] = 0.0
-    scratch = adjoints[last + 1]
+    scratch = adjoints[last + 2]
     for slot in range(last, -1, -1):
         op, left, right = code[slot, 0], code[slot, 1], code[slot, 2]
         if op <= CONSTANT or op == LOG_ABS or not code[slot, 3]:

@@ -11,6 +11,7 @@ from typing import Any
 import numba
 from numba.core.caching import FunctionCache, NullCache
 from numba.core.types import unliteral
+from numba.extending import intrinsic
 
 # Plain fastmath would also delete the tests for NaN and infinity.
 _OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": {"contract"}, "no_cfunc_wrapper": True}
@@ -55,6 +56,28 @@ def kernel(function: Callable[..., Any]) -> Any:
     except RuntimeError:
         dispatcher._cache = _Unwritable()
     return dispatcher
+
+
+@intrinsic
+def scalar(_: Any) -> Any:
+    """Call first in a function whose loops are a few steps long. Vectorising them costs more than it saves."""
+
+    def mark(context: Any, builder: Any, *_: Any) -> Any:
+        builder.function.attributes.add("optsize")
+        return context.get_dummy_value()
+
+    return numba.none(), mark
+
+
+@intrinsic
+def vector(_: Any) -> Any:
+    """Call first in a function that must not be inlined into a scalar one, where its loops would stay scalar."""
+
+    def mark(context: Any, builder: Any, *_: Any) -> Any:
+        builder.function.attributes.add("noinline")
+        return context.get_dummy_value()
+
+    return numba.none(), mark
 
 
 def _internal(function: Callable[..., Any], **options: Any) -> Any:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mlsr.core.algebra import bilinear, copy, diagonalise, eliminate, multiply, solve
-from mlsr.core.jit import helper
+from mlsr.core.jit import helper, scalar
 
 
 class Nesting(NamedTuple):
@@ -45,6 +45,7 @@ class Passes(NamedTuple):
 @helper
 def centre(crosses: np.ndarray, modes: np.ndarray, fixed: np.ndarray, q: int, roots: np.ndarray) -> None:
     """Factor each group's expansion in its varying parameters, and move its origin from its modes to ``fixed``."""
+    scalar()
     p = len(fixed)
     for g in range(len(crosses)):
         root = roots[g]
@@ -58,6 +59,7 @@ def centre(crosses: np.ndarray, modes: np.ndarray, fixed: np.ndarray, q: int, ro
 @helper
 def _integrate(message: np.ndarray, factor: np.ndarray, lower: np.ndarray, vectors: np.ndarray) -> float:
     """Turn the rows ``T`` into ``V^-1/2 T``, where ``V = I + T Lambda Lambda' T'``; return ``log|V|``."""
+    scalar()
     q = len(factor)
     diagonal, column = vectors[0], vectors[1]
     for i in range(q):
@@ -99,6 +101,7 @@ def _integrate(message: np.ndarray, factor: np.ndarray, lower: np.ndarray, vecto
 @helper
 def upward(roots: np.ndarray, variances: np.ndarray, factors: np.ndarray, nesting: Nesting, passes: Passes) -> float:
     """Integrate the random effects out, leaving the fixed effects' normal equations; return ``log|V|``."""
+    scalar()
     messages, n_nodes, q = passes.messages, len(nesting.parents), factors.shape[1]
     width, first_leaf = messages.shape[1], n_nodes - len(roots)
     for node in range(first_leaf + 1):
@@ -133,6 +136,7 @@ def upward(roots: np.ndarray, variances: np.ndarray, factors: np.ndarray, nestin
 @helper
 def downward(factors: np.ndarray, nesting: Nesting, n_leaves: int, hold_fixed: bool, passes: Passes) -> float:
     """Find the fixed effects' step and every group's modes, with the moments; return the modes' ``sum u'u``."""
+    scalar()
     messages, shifts, moments, squares = passes.messages, passes.shifts, passes.moments, passes.squares
     n_nodes, p, q = len(nesting.parents), shifts.shape[1], factors.shape[1]
     solve(messages[n_nodes], shifts[n_nodes])
@@ -198,6 +202,7 @@ def downward(factors: np.ndarray, nesting: Nesting, n_leaves: int, hold_fixed: b
 @helper
 def expected_loss(cross: np.ndarray, step: np.ndarray) -> float:
     """Return the loss that a group's expansion predicts after a step."""
+    scalar()
     p = len(step)
     loss = cross[p, p] + bilinear(cross, step, step)
     for k in range(p):
@@ -221,6 +226,7 @@ def scoring_step(
     The step is ``G H^-1 (W - H) H^-1``, exact for a balanced design. Negative eigenvalues are set to zero in the
     metric of ``H``, so the result does not depend on the units, and a singular optimum is reached exactly.
     """
+    scalar()
     q = len(start)
     root, inverse, target, product = squares[0], squares[1], squares[2], squares[3]
     for j in range(q):

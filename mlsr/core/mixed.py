@@ -10,8 +10,8 @@ import numpy as np
 
 from mlsr.core.algebra import bilinear, copy
 from mlsr.core.elementary import exp, log
-from mlsr.core.jit import helper, kernel
-from mlsr.core.linearise import GAUSSIAN, NEGATIVE_BINOMIAL, Machine, Programs, Rows, linearise
+from mlsr.core.jit import helper, kernel, scalar, vector
+from mlsr.core.linearise import GAUSSIAN, NEGATIVE_BINOMIAL, Machine, Programs, Rows, linearise, load
 from mlsr.core.marginal import Nesting, Passes, expected_loss
 from mlsr.core.variances import (
     COLD,
@@ -51,6 +51,7 @@ class State(NamedTuple):
 @helper
 def _reweight(model: Model, shape: float, prior: Rows, means: np.ndarray, weights: np.ndarray) -> float:
     """Set the weights for a shape; return the part of the deviance that depends on the shape alone."""
+    vector()
     n, total = len(weights), 0.0
     if model.power:
         for i in range(n):
@@ -84,6 +85,7 @@ def _advance(
 
     ``steps[1]`` are the previous steps.
     """
+    scalar()
     n_groups, p = modes.shape[1], modes.shape[2]
     for g in range(n_groups):
         # Gauss-Newton overshoots where residuals are large; Aitken's rule damps the swing.
@@ -132,6 +134,7 @@ def fit_mixed(
     state: State,
 ) -> None:
     """Fit each program, whose first ``n_varying`` parameters vary. The deviance leaves out constants of the data."""
+    scalar()
     n, n_groups, n_nodes, n_levels = len(prior.y), len(prior.offsets) - 1, len(nesting.parents), len(nesting.counts)
     shaped, held = model.power or model.family == NEGATIVE_BINOMIAL, schedule.start == HELD
     weights, means = np.empty(n if shaped else 0), np.empty(n if model.power else 0)
@@ -139,17 +142,7 @@ def fit_mixed(
     variances, relaxation, stiffness = np.empty((5, n_groups)), np.empty(n_groups), np.empty(n_groups)
     probes = np.empty(3)
     for number in range(len(programs.sizes)):
-        low, high = programs.bounds[number], programs.bounds[number + 1]
-        p, q = programs.sizes[number], n_varying[number]
-        machine = Machine(
-            programs.code[low:high],
-            programs.constants[low:high],
-            scratch.values,
-            scratch.adjoints,
-            scratch.loaded,
-            scratch.fitted,
-        )
-        machine.loaded[0] = -1
+        machine, p, q = load(programs, number, scratch), programs.sizes[number], n_varying[number]
         fixed, modes, steps = np.empty(p), np.empty((2, n_groups, p)), np.empty((3, n_groups, p))
         factors, moments = np.empty((2, n_levels, q, q)), np.empty((2, n_levels, q, q))
         crosses = np.empty((3, n_groups, p + 1, p + 1))

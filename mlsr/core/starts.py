@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from mlsr.core.evaluator import ADD, COLUMN, CONSTANT, DIV, EXP, LOG, LOG_ABS, MUL, NEG, PARAMETER, POW, SPOW, SQRT, SUB
-from mlsr.core.jit import helper
+from mlsr.core.jit import helper, scalar
 from mlsr.core.linearise import Machine, Rows
 
 _MASK_BITS = 62
@@ -26,6 +26,7 @@ def draw_table(seed: int, trials: int) -> np.ndarray:
 @helper
 def _rescale(slot: int, ratio: float, value: np.ndarray, handles: np.ndarray, theta: np.ndarray) -> bool:
     """Multiply a slot's value by ``ratio`` through the parameters that scale it; tell whether it has any."""
+    scalar()
     if not (handles[slot, 0] | handles[slot, 1]):
         return False
     if 0 < abs(ratio) < np.inf:
@@ -55,6 +56,7 @@ def draw_start(
     ``y``. ``value (n_slots,)`` and ``handles (n_slots, 3)`` are scratch: each slot's value, bit masks of the
     parameters that multiply and that divide it, and whether it is a parameter on the log scale.
     """
+    scalar()
     code = machine.code
     row = rows.offsets[group] + int(table[0, trial, 0] * (rows.offsets[group + 1] - rows.offsets[group]))
     for slot in range(len(code)):

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mlsr.core.algebra import copy
-from mlsr.core.jit import helper
+from mlsr.core.jit import helper, scalar
 from mlsr.core.linearise import GAUSSIAN
 from mlsr.core.marginal import Nesting, Passes, centre, downward, expected_loss, scoring_step, upward
 
@@ -46,6 +46,7 @@ class Schedule(NamedTuple):
 
 @helper
 def data_deviance(family: int, losses: np.ndarray, variances: np.ndarray, offsets: np.ndarray) -> float:
+    scalar()
     total, previous, logged = 0.0, 1.0, 0.0
     for g in range(len(losses)):
         if variances[g] != previous:
@@ -60,6 +61,7 @@ def best_variances(
     model: Model, offsets: np.ndarray, passes: Passes, n_nodes: int, sums: np.ndarray, out: np.ndarray
 ) -> None:
     """Divide each class's sum of squares by its residual degrees of freedom."""
+    scalar()
     n_groups, outer = len(out), 0.0
     for node in range(n_nodes - n_groups):
         outer += passes.degrees[node] / offsets[n_groups]
@@ -79,6 +81,7 @@ def start_factors(
     crosses: np.ndarray, modes: np.ndarray, variances: np.ndarray, n: int, free: np.ndarray, factors: np.ndarray
 ) -> None:
     """Let each parameter vary as much as its modes do, and enough to explain the residuals besides."""
+    scalar()
     n_groups = len(modes)
     for i in range(factors.size):
         factors.flat[i] = 0.0
@@ -116,6 +119,7 @@ def solve_linearised(
     Only parameters with 1 in ``free`` may vary.
     Return the deviance, with its parts ``sum u'u`` and ``log|V|``. ``steps`` leads from ``modes`` to the new modes.
     """
+    scalar()
     n_nodes, n_groups, p, q = len(nesting.parents), len(modes), len(fixed), len(free)
     centre(crosses, modes, fixed, q, roots)
     best, length, taken = np.inf, 1.0, 0

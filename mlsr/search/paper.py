@@ -27,7 +27,7 @@ from mlsr.structures.program import pack
 from mlsr.structures.space import Space, exhaustive_space
 from mlsr.structures.tree import Tree, columns, n_parameters, size
 
-_BOUNDING_ROWS = 10
+_BOUNDING_ROWS = 16
 _SMALL_SPACE = 3000
 _FIRST_BATCH = 48
 _FINALISTS = 10

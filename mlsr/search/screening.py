@@ -48,7 +48,7 @@ def _sweep(
     ``rest`` is the linear terms and the offset, with their parameters ``(1, p)``.
     """
     numbers, typical = np.arange(len(space.trees)), float(np.median(problem.sample.sizes))
-    stages = [(30, 10, CAREFUL if len(numbers) < _SMALL_SPACE and len(chosen) < 3 else QUICK), (120, 20, CAREFUL)]
+    stages = [(48, 16, CAREFUL if len(numbers) < _SMALL_SPACE and len(chosen) < 3 else QUICK), (160, 32, CAREFUL)]
     for (n_rows, each, effort), survivors in zip(stages, _SURVIVORS, strict=True):
         rows = problem.sample.thinned(round(n_rows / min(typical, each)), n_rows).tamed
         y = rows.y - evaluate(rest[0], rows.x, rest[1], np.zeros(len(rows.y), int))

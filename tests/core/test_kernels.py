@@ -52,8 +52,8 @@ def test_values_and_derivatives_match_numpy(tree):
     x, theta, group = rng.uniform(-1, 2, (2, 300)), rng.uniform(-1, 2, (7, 3)), rng.integers(7, size=300)
     values, jacobian = evaluate(tree, x, theta, group, gradient=True)
     expected = twin(tree, x, theta[group].T)
-    tame = ~(np.abs(expected) > 1e3)
-    assert np.isclose(values, expected, rtol=1e-9, atol=1e-12, equal_nan=True)[tame].mean() > 0.97 or not tame.any()
+    agree = np.isclose(values, expected, rtol=1e-9, atol=1e-12, equal_nan=True) | (np.abs(expected) > 1e3)
+    assert agree.mean() > 0.97  # a few points are ill-conditioned
 
     step = 1e-6
     moved = [

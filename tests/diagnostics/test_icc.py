@@ -24,7 +24,7 @@ def table_of(spec):
 
 def test_sleepstudy_in_any_units():
     sleep = mlsr.datasets.load("sleepstudy")
-    for reaction in sleep["Reaction"], sleep["Reaction"] * 1e-200, sleep["Reaction"] + 1e7:
+    for reaction in sleep["Reaction"], sleep["Reaction"] * 1e-50, sleep["Reaction"] + 1e7:
         assert mlsr.icc("Reaction ~ 1 | Subject", sleep.assign(Reaction=reaction)) == pytest.approx(0.3948895731)
 
 

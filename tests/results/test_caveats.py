@@ -32,7 +32,7 @@ def test_nlme_points_out_a_predictor_far_from_zero_and_the_remedy_works(sleep, l
 
 
 def test_a_linear_term_far_from_zero_keeps_its_slope(sleep, linear):
-    table = sleep.eval("date = 20240101 + Days").assign(noise=lambda rows: rows.index % 7)
+    table = sleep.eval("date = 20240101 + Days").assign(noise=lambda rows: rows.index // 10 % 7)
     fit = mlsr.rism("Reaction ~ date | Subject", table)
     assert fit.llf == pytest.approx(linear.llf, abs=1e-3)
     assert fit.statsmodels.llf == pytest.approx(linear.llf, abs=0.02)
