@@ -36,7 +36,7 @@ def unit_deviance(family: str, y: np.ndarray, mean: np.ndarray, dispersion: floa
     elif np.isinf(dispersion):
         rest = mean - y
     else:
-        rest = -(y + dispersion) * np.log1p((y - mean) / (mean + dispersion))
+        rest = -(y + dispersion) * np.log((y + dispersion) / (mean + dispersion))
     return np.maximum(2 * (rel_entr(y, mean) + rest), 0)
 
 

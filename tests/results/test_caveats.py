@@ -36,5 +36,5 @@ def test_a_linear_term_far_from_zero_keeps_its_slope(sleep, linear):
     fit = mlsr.rism("Reaction ~ date | Subject", table)
     assert fit.llf == pytest.approx(linear.llf, abs=1e-3)
     assert fit.statsmodels.llf == pytest.approx(linear.llf, abs=0.02)
-    searched = mlsr.msr("Reaction ~ date + sr(noise) | Subject", table, effort=0.1)
+    searched = mlsr.msr("Reaction ~ date + sr(noise) | Subject", table, effort=0.1, variance="common")
     assert searched.fixef()["b_date"] == pytest.approx(10.47, abs=0.1)
