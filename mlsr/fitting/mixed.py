@@ -9,8 +9,8 @@ from mlsr.core.linearise import Programs
 from mlsr.core.mixed import State, fit_mixed
 from mlsr.core.variances import COLD, HELD, WARM, Model, Schedule
 from mlsr.fitting.sample import Sample
-from mlsr.fitting.separate import Starts, least_squares, machine_for, pooled
-from mlsr.structures.program import pack
+from mlsr.fitting.separate import QUICK, Starts, least_squares, machine_for, pooled
+from mlsr.structures.program import linear_parameters, pack
 from mlsr.structures.tree import Tree, substitute
 
 ROUGH = Schedule(COLD, iterations=7, steps=4, tolerance=0.5)
@@ -18,6 +18,7 @@ CLOSE = Schedule(COLD, iterations=25, steps=10, tolerance=0.02)
 EXACT = Schedule(WARM, iterations=40, steps=100, tolerance=1e-6)
 
 _ROWS_FOR_A_START = 64
+_OTHER_BASINS = 4
 
 
 @dataclass(frozen=True)
@@ -160,6 +161,17 @@ def solve_from_scratch(
         routes.append(own[0])
     solutions = [solve(sample, tree, mixing, theta, staged(CLOSE, theta)) for theta in routes]
     return min(solutions, key=lambda solution: solution.deviance)
+
+
+def try_other_basins(sample: Sample, solution: Solution, seed: int) -> Solution:
+    """Restart from other curves: the best single one through all groups need not lead to the best mixed model."""
+    programs = pack([solution.tree])
+    for other in range(_OTHER_BASINS * (len(linear_parameters(solution.tree)) < len(solution.fixed))):
+        start = pooled_starts(sample, programs, QUICK._replace(trials=2 + 2 * other), seed + 3 + other)[0]
+        rival = solve(sample, solution.tree, solution.mixing, start, staged(CLOSE, start))
+        if rival.deviance < solution.deviance - 0.5:
+            solution = rival
+    return solution
 
 
 def staged(schedule: Schedule, starts: np.ndarray) -> Schedule:

@@ -15,24 +15,22 @@ from mlsr.fitting.mixed import (
     CLOSE,
     Mixing,
     Solution,
-    pooled_starts,
     remix,
     solve,
     solve_from_scratch,
-    staged,
     transfer,
+    try_other_basins,
 )
 from mlsr.fitting.sample import Sample, prepare
-from mlsr.fitting.separate import QUICK, is_identifiable
+from mlsr.fitting.separate import is_identifiable
 from mlsr.fitting.uncertainty import error_covariances, full_factors, reliabilities, square_root
 from mlsr.formula.spec import ModelSpec
 from mlsr.parallel import Runner
-from mlsr.structures.program import evaluate, linear_parameters, pack
+from mlsr.structures.program import evaluate
 from mlsr.structures.tree import Tree, n_parameters, total
 
 _FOR_ONE_STRUCTURE = Effort(trials=60, descents=6, iterations=60, tolerance=1e-7)
 _FAR = 1e4
-_OTHER_BASINS = 4
 _ROWS_FOR_STARTS = 5000
 
 
@@ -145,17 +143,6 @@ def finish(spec: ModelSpec, estimate: Estimate, runner: Runner | None = None) ->
     return as_estimate(sample, maximise(sample, start, runner), bool(spec.levels))
 
 
-def _try_other_basins(sample: Sample, solution: Solution, seed: int) -> Solution:
-    """The best single curve through all groups need not lie in the basin of the best mixed model."""
-    programs = pack([solution.tree])
-    for other in range(seed + 2, seed + 2 + _OTHER_BASINS):
-        start = pooled_starts(sample, programs, QUICK, other)[0]
-        rival = solve(sample, solution.tree, solution.mixing, start, staged(CLOSE, start))
-        if rival.deviance < solution.deviance - 0.5:
-            solution = rival
-    return solution
-
-
 @np.errstate(all="ignore")
 def fit_structure(
     spec: ModelSpec,
@@ -184,8 +171,7 @@ def fit_structure(
         start = np.append(start, np.full(n_parameters(tree) - p, np.nan))
     small = sample.thinned(200, _ROWS_FOR_STARTS) if sample.n > 2 * _ROWS_FOR_STARTS else sample
     solution = solve_from_scratch(small, tree, Mixing(chosen, correlated), _FOR_ONE_STRUCTURE, seed, start)
-    if len(linear_parameters(tree)) < len(solution.fixed):
-        solution = _try_other_basins(small, solution, seed)
+    solution = try_other_basins(small, solution, seed)
     if correlated and len(chosen) > 1 and solution.deviance < np.inf:
         # A singular covariance can be a local optimum, and the uncorrelated fit is a start on the other side.
         apart = remix(small, solution, correlated=False)

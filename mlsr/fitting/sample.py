@@ -180,10 +180,11 @@ def prepare(spec: ModelSpec) -> Sample:
     nesting = _nest([level.parents for level in spec.levels] or [np.zeros(1, np.int64)])
     sample = Sample(rows, nesting, spec.family, 0.0, 1e-3 * float(np.abs(rows.y).mean()), np.arange(len(offsets) - 1))
 
-    # The finest group sets the resolution, so that groups on wholly different scales are all seen.
-    deviations = np.abs(rows.y - sample.group_means(rows.y)[sample.codes]) * rows.root_weights
-    spreads = sample.group_means(deviations)
-    magnitude = float(np.median(np.abs(rows.y) * rows.root_weights)) or float(np.abs(rows.y).max()) or 1.0
-    spreads = spreads[spreads > 1e-12 * magnitude]
-    typical = min(np.quantile(spreads, 0.1, method="lower"), magnitude) if len(spreads) else magnitude
-    return replace(sample, least_variance=float(max(_RESOLUTION * typical, 1e-13 * magnitude)) ** 2)
+    # One resolution for every grouping keeps exact fits comparable, unless some groups are on a far finer scale.
+    y, root_weights = rows.y, rows.root_weights
+    magnitude = float(np.median(np.abs(y) * root_weights)) or float(np.abs(y).max()) or 1.0
+    typical = float(np.median(np.abs(y - np.median(y)) * root_weights)) or magnitude
+    spreads = sample.group_means(np.abs(y - sample.group_means(y)[sample.codes]) * root_weights)
+    if len(spreads := spreads[spreads > 1e-12 * magnitude]):
+        typical = min(typical, 30 * float(np.quantile(spreads, 0.1, method="lower")))
+    return replace(sample, least_variance=max(_RESOLUTION * typical, 1e-13 * magnitude) ** 2)

@@ -64,6 +64,7 @@ class Exploration:
         self._fitted: set[Tree] = set()
         self._expanded: set[Tree] = set()
         self._simplified: set[Tree] = set()
+        self._seeds: list[Tree] = []
         self._precision = 0.0
 
     def _form(self, tree: Tree) -> Form:
@@ -190,9 +191,9 @@ class Exploration:
             codes = problem.sample.codes if problem.grouped else None
             sums = grow_terms(x, y, root_weights**2, codes, problem.columns, operators=problem.operators)
             swept.append([each.tree for each in reversed(sums)])
-        seeds = [tree for tree in curves if self._is_allowed(tree) and problem.has_required(tree)]
-        self._seen.update(map(self._form, seeds))
-        self._try_found(swept, seeds)
+        self._seeds = [tree for tree in curves if self._is_allowed(tree) and problem.has_required(tree)]
+        self._seen.update(map(self._form, self._seeds))
+        self._try_found(swept, self._seeds)
 
     def _simplify(self) -> None:
         """Try the best structure's simpler neighbours, even those that a screen passed over, while one is better."""
@@ -248,6 +249,7 @@ class Exploration:
             long = misfit or length(problem, best.tree, self._precision) > _SURELY_A_LAW
             if work and long and self._precision > _PRECISE and not swept_further:
                 swept_further = True  # a long structure that fits precise data may be mimicking a shorter one
+                self.fit([tree for tree in self._seeds if _count(tree) > 3 and tree not in self._fitted])
                 self._try_found(self._sweep(further=True), [])
             elif stalled >= (3 if long else 1 + (self._precision > _PRECISE and _count(best.tree) > 1)):
                 return

@@ -7,7 +7,7 @@ from itertools import combinations
 import numpy as np
 
 from mlsr.fitting.laplace import maximise
-from mlsr.fitting.mixed import CLOSE, Mixing, Solution, remix, solve, solve_from_scratch, transfer
+from mlsr.fitting.mixed import CLOSE, Mixing, Solution, remix, solve, solve_from_scratch, transfer, try_other_basins
 from mlsr.fitting.sample import Sample
 from mlsr.fitting.separate import CAREFUL
 from mlsr.search.problem import Problem, can_correlate
@@ -23,6 +23,8 @@ def promote(problem: Problem, task: tuple[Tree, str, np.ndarray | None]) -> Entr
     first = variance if variance == "group" else problem.variances[0]
     mixing, whole = problem.all_varying(tree, first), problem.complete(tree)
     solution = solve_from_scratch(problem.sample, whole, mixing, effort, problem.settings.seed, start)
+    if tree in problem.known and n_parameters(tree) > 3:
+        solution = try_other_basins(problem.sample, solution, problem.settings.seed)
     return with_variances(problem, (solution, tree, (problem.variances[0], variance)))
 
 

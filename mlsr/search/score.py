@@ -114,7 +114,10 @@ def _estimation_cost(problem: Problem, solution: Solution, settled: bool) -> flo
         correlations = q * (q - 1) // 2 if mixing.correlated else 0
         further = (q - 1) * (3 + 10 / sample.n_groups) + correlations * (1 + 10 / sample.n_groups)
         if linear := describe(solution.tree, 1).linear:  # the model that the user would fit anyway wins near-ties
-            further /= 3
+            spreads, slopes = (solution.factors**2).sum(axis=(0, 2)), np.array(mixing.varying, int)
+            # The discount must not let in a predictor whose only claim is a chance spread of slopes about zero.
+            doubtful = (slopes > 0) & (solution.fixed[slopes] ** 2 * sample.n_groups < 9 * spreads)
+            further = further / 3 + 4 * doubtful.sum()
         covariances = len(sample.nesting.counts) * (_group_cost(problem) + 1 + further) if q else 0.0
         # Groups seldom differ in shape or slope and yet agree in level or scale.
         levels = {0} if linear else linear_parameters(solution.tree)
