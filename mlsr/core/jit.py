@@ -58,26 +58,21 @@ def kernel(function: Callable[..., Any]) -> Any:
     return dispatcher
 
 
-@intrinsic
-def scalar(_: Any) -> Any:
-    """Call first in a function whose loops are a few steps long. Vectorising them costs more than it saves."""
+def _marker(attribute: str) -> Callable[[], None]:
+    """Make a statement that gives the function that it stands in an LLVM attribute."""
 
     def mark(context: Any, builder: Any, *_: Any) -> Any:
-        builder.function.attributes.add("optsize")
+        builder.function.attributes.add(attribute)
         return context.get_dummy_value()
 
-    return numba.none(), mark
+    statement: Any = intrinsic(lambda _: (numba.none(), mark))
+    return statement
 
 
-@intrinsic
-def vector(_: Any) -> Any:
-    """Call first in a function that must not be inlined into a scalar one, where its loops would stay scalar."""
-
-    def mark(context: Any, builder: Any, *_: Any) -> Any:
-        builder.function.attributes.add("noinline")
-        return context.get_dummy_value()
-
-    return numba.none(), mark
+# Opens a function whose loops are a few steps long: vectorising them costs more than it saves.
+scalar = _marker("optsize")
+# Opens a function whose loops run over rows: inlined into a scalar one, they would stay scalar.
+vector = _marker("noinline")
 
 
 def _internal(function: Callable[..., Any], **options: Any) -> Any:

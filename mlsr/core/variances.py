@@ -44,6 +44,25 @@ class Schedule(NamedTuple):
     staged: int = 0
 
 
+class Work(NamedTuple):
+    """One program's fit in progress. Where there is a leading axis, row 0 is current and the others are scratch.
+
+    ``fixed (p,)``; ``factors (2, n_levels, q, q)``; ``variances (5, n_groups)``; the ``modes (2, n_groups, p)`` at
+    which ``crosses (3, n_groups, p + 1, p + 1)`` expand the loss; the ``steps (2, n_groups, p)`` to the next modes,
+    and the ``relaxation (n_groups,)`` that shortens them. Only parameters with 1 in ``free (q,)`` may vary yet.
+    """
+
+    fixed: np.ndarray
+    factors: np.ndarray
+    variances: np.ndarray
+    modes: np.ndarray
+    crosses: np.ndarray
+    steps: np.ndarray
+    relaxation: np.ndarray
+    free: np.ndarray
+    moments: np.ndarray
+
+
 @helper
 def data_deviance(family: int, losses: np.ndarray, variances: np.ndarray, offsets: np.ndarray) -> float:
     scalar()
@@ -57,7 +76,7 @@ def data_deviance(family: int, losses: np.ndarray, variances: np.ndarray, offset
 
 
 @helper
-def best_variances(
+def _best_variances(
     model: Model, offsets: np.ndarray, passes: Passes, n_nodes: int, sums: np.ndarray, out: np.ndarray
 ) -> None:
     """Divide each class's sum of squares by its residual degrees of freedom."""
@@ -77,12 +96,21 @@ def best_variances(
 
 
 @helper
-def start_factors(
-    crosses: np.ndarray, modes: np.ndarray, variances: np.ndarray, n: int, free: np.ndarray, factors: np.ndarray
-) -> None:
-    """Let each parameter vary as much as its modes do, and enough to explain the residuals besides."""
+def start_variances(model: Model, offsets: np.ndarray, work: Work, passes: Passes) -> None:
+    """Start from the losses, and let each parameter vary as its modes do and enough to explain the losses too."""
     scalar()
-    n_groups = len(modes)
+    crosses, modes, variances, factors, free = (
+        work.crosses[0],
+        work.modes[0],
+        work.variances[0],
+        work.factors[0],
+        work.free,
+    )
+    n_groups, n = len(modes), offsets[-1]
+    for node in range(len(passes.degrees)):
+        passes.degrees[node] = 0.0
+    if model.family == GAUSSIAN:
+        _best_variances(model, offsets, passes, len(passes.degrees) - 1, work.variances[3:], variances)
     for i in range(factors.size):
         factors.flat[i] = 0.0
     for k in range(factors.shape[1]):
@@ -98,28 +126,15 @@ def start_factors(
 
 @helper
 def solve_linearised(
-    model: Model,
-    nesting: Nesting,
-    offsets: np.ndarray,
-    schedule: Schedule,
-    n_steps: int,
-    free: np.ndarray,
-    crosses: np.ndarray,
-    modes: np.ndarray,
-    fixed: np.ndarray,
-    factors: np.ndarray,
-    variances: np.ndarray,
-    moments: np.ndarray,
-    roots: np.ndarray,
-    passes: Passes,
-    steps: np.ndarray,
+    model: Model, nesting: Nesting, offsets: np.ndarray, schedule: Schedule, n_steps: int, work: Work, passes: Passes
 ) -> tuple[float, float, float]:
-    """Take up to ``n_steps`` for ``factors[0]`` and ``variances[0]``, whose other rows are scratch, like ``moments``.
+    """Take up to ``n_steps`` for the variances, and set the steps from the present modes to the new ones.
 
-    Only parameters with 1 in ``free`` may vary.
-    Return the deviance, with its parts ``sum u'u`` and ``log|V|``. ``steps`` leads from ``modes`` to the new modes.
+    Return the deviance, with its parts ``sum u'u`` and ``log|V|``.
     """
     scalar()
+    fixed, factors, variances, moments, free = work.fixed, work.factors, work.variances, work.moments, work.free
+    modes, steps, crosses, roots = work.modes[0], work.steps[0], work.crosses[0], work.crosses[2]
     n_nodes, n_groups, p, q = len(nesting.parents), len(modes), len(fixed), len(free)
     centre(crosses, modes, fixed, q, roots)
     best, length, taken = np.inf, 1.0, 0
@@ -145,7 +160,7 @@ def solve_linearised(
             copy(variances[0], variances[1])
             copy(variances[0], variances[2])
             if model.family == GAUSSIAN:
-                best_variances(model, offsets, passes, n_nodes, variances[3:], variances[2])
+                _best_variances(model, offsets, passes, n_nodes, variances[3:], variances[2])
         else:
             hopeless = length < 1e-3 or deviance - best < 0.01 * schedule.tolerance
             length = 0.0 if hopeless else 0.3 * length

@@ -70,15 +70,13 @@ def new_state(sample: Sample, starts: np.ndarray, q: int) -> State:
     )
 
 
-def run(
-    sample: Sample, programs: Programs, n_varying: np.ndarray, mixing: Mixing, schedule: Schedule, state: State
-) -> None:
-    """Fit programs whose first parameters vary, updating ``state``; its deviances then hold all constants."""
+def run(sample: Sample, programs: Programs, mixing: Mixing, schedule: Schedule, state: State) -> None:
+    """Fit programs as ``fit_mixed`` does, and add the data's constants to the deviances."""
     classes = sample.variance_classes if mixing.variance == "group" else np.zeros(sample.n_groups, np.int64)
     power = mixing.variance == "power"
     model = Model(sample.family_code, classes, power, sample.least_variance, sample.least_mean, mixing.correlated)
     machine = machine_for(programs, sample.n)
-    fit_mixed(programs, n_varying, sample.rows, sample.nesting, model, schedule, machine, state)
+    fit_mixed(programs, state.factors.shape[-1], sample.rows, sample.nesting, model, schedule, machine, state)
     state.deviance[:] += sample.constant
 
 
@@ -99,7 +97,7 @@ def solve(sample: Sample, tree: Tree, mixing: Mixing, start: np.ndarray | Soluti
         if schedule.start != COLD:
             state.factors[0], state.variances[0] = start.factors, start.variances
     moved = {("p", old): ("p", new) for new, old in enumerate(order) if old != new}
-    run(sample, pack([substitute(tree, moved) if moved else tree]), np.array([q]), mixing, schedule, state)
+    run(sample, pack([substitute(tree, moved) if moved else tree]), mixing, schedule, state)
     with_residual = np.append(back, p)
     return Solution(
         tree,

@@ -17,12 +17,12 @@ from mlsr.search.guards import Behaviour, examine
 from mlsr.search.problem import Problem
 from mlsr.structures.length import describe
 from mlsr.structures.program import evaluate, linear_parameters
-from mlsr.structures.tree import Tree, columns
+from mlsr.structures.tree import Tree, columns, nodes
 
 _READABLE_LENGTH = 29.0
 _SHARE_PER_SYMBOL = 0.02
 _LEAST_COINCIDENCE_COST = 4.0
-_PRECISE, _VERY_PRECISE = 8.5, 13.5
+_PRECISE, _VERY_PRECISE = 8.5, 14.0
 _MOST_FOR_DIGITS = 4.0
 _CURVES_PROBED = 24
 
@@ -68,8 +68,9 @@ def length(problem: Problem, tree: Tree, precision: float = 0.0) -> float:
     Leaning on the units costs more than the parameter that it saves, unless precise data vouch for it.
     """
     own = describe(tree, problem.n_predictors)
-    needed, least = (_PRECISE, 0.0) if own.size <= 7 or own.linear else (_VERY_PRECISE, _LEAST_COINCIDENCE_COST)
-    coincidence = least + _doubt(precision, needed) * (parameter_cost(problem) + 6 + _digits(precision) - least)
+    small = own.size <= 7 and ("c", 1.0) not in nodes(tree)  # as in the paper's space
+    needed, least = (_PRECISE, 0.0) if small or own.linear else (_VERY_PRECISE, _LEAST_COINCIDENCE_COST)
+    coincidence = least + _doubt(precision, needed) * (parameter_cost(problem) + 7 + _digits(precision) - least)
     origin = 0.0
     if problem.origins:  # a distant zero, such as the calendar's, is seldom the one that a curve depends on
         used = columns(tree)

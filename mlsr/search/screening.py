@@ -128,16 +128,9 @@ def _screen_some(screen: _Screen, trees: Sequence[Tree]) -> tuple[np.ndarray, np
     sample, programs = screen.sample, pack(trees)
     apart = 1 < sample.n_groups <= _FEW_GROUPS and np.median(sample.sizes) >= 12
     starts = (separate_starts if apart else pooled_starts)(sample, programs, QUICK if apart else _STARTS, screen.seed)
-    n_varying = programs.sizes * 0 if screen.n_common is None else programs.sizes - screen.n_common
-    state = new_state(sample, starts, n_varying.max())
-    run(
-        sample,
-        programs,
-        n_varying,
-        Mixing((), bool(sample.n_groups > 1.5 * n_varying.max() + 2), screen.variance),
-        staged(ROUGH, starts),
-        state,
-    )
+    q = 0 if screen.n_common is None else starts.shape[2] - screen.n_common
+    state, mixing = new_state(sample, starts, q), Mixing((), sample.n_groups > 1.5 * q + 2, screen.variance)
+    run(sample, programs, mixing, staged(ROUGH, starts), state)
     return state.deviance, state.fixed
 
 
