@@ -16,7 +16,8 @@ from mlsr.search.guards import pole_notes
 from mlsr.search.problem import Problem, pose
 from mlsr.search.ranking import Candidate, Ranking
 from mlsr.search.refinement import carry_over, refine
-from mlsr.search.score import Entry, curves_of, distinct
+from mlsr.search.score import Entry, charge_for_losers, curves_of, distinct
+from mlsr.structures.length import describe
 from mlsr.structures.program import linear_parameters
 from mlsr.structures.textbook import curves_in
 from mlsr.structures.tree import Tree, columns, n_parameters, size, substitute
@@ -73,8 +74,8 @@ def _finalists(exploration: Exploration, offered: list[Entry], count: int) -> di
     return chosen
 
 
-def _ranked(entries: list[Entry]) -> list[Entry]:
-    return distinct([entry for entry in entries if entry.score < np.inf])
+def _ranked(problem: Problem, entries: list[Entry]) -> list[Entry]:
+    return distinct(charge_for_losers(problem, [entry for entry in entries if entry.score < np.inf]))
 
 
 def search_mixed(spec: ModelSpec, settings: Settings, runner: Runner) -> Ranking:
@@ -101,15 +102,17 @@ def search_mixed(spec: ModelSpec, settings: Settings, runner: Runner) -> Ranking
         n_structures += exploration.n_structures
     finalists = list(found.values())
     runner.advance(0.7, "settling the finalists")
-    # Settling gains little, so those far behind are only carried over, as runners-up.
+    # Settling gains little, so those far behind are only carried over, as runners-up. The linear models were fitted
+    # before the variance model was known, and must have their chance under it.
     reach = min((entry.score for entry in finalists), default=np.inf) + _WITHIN_REACH + 0.05 * explored.sample.n
     constrained = bool(whole.group_level or whole.demands.monotone or whole.demands.positive)
-    tasks = [(entry, constrained or entry.score <= reach) for entry in finalists]
-    entries = _ranked(runner.map(_settle, (settled, explored.sample), tasks))
+    tasks = [(entry, constrained or entry.score <= reach or describe(entry.tree, 1).linear) for entry in finalists]
+    entries = _ranked(settled, runner.map(_settle, (settled, explored.sample), tasks))
     if settled is not whole:
         runner.advance(0.8, "fitting all rows")
         entries = _ranked(
-            runner.map(_settle, (whole, settled.sample), [(e, False) for e in entries[:_FINALISTS_ON_LARGE_TABLES]])
+            whole,
+            runner.map(_settle, (whole, settled.sample), [(e, False) for e in entries[:_FINALISTS_ON_LARGE_TABLES]]),
         )
     if not entries:
         raise MlsrError(

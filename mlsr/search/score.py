@@ -5,7 +5,7 @@ symbols, for each estimated quantity, and for bad behaviour in and near the pred
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -23,6 +23,8 @@ _READABLE_LENGTH = 29.0
 _SHARE_PER_SYMBOL = 0.02
 _LEAST_COINCIDENCE_COST = 4.0
 _PRECISE, _VERY_PRECISE = 8.5, 14.0
+_ROWS_TO_VOUCH = 50
+_CHANCE_LOSS = 4.0
 _MOST_FOR_DIGITS = 4.0
 _CURVES_PROBED = 24
 
@@ -65,10 +67,11 @@ def length(problem: Problem, tree: Tree, precision: float = 0.0) -> float:
 
     A textbook curve, or one that the user offers, has a name, which is shorter than its symbols. Beyond a
     readable length, each symbol must also remove a share of the residual variance, however many rows there are.
-    Leaning on the units costs more than the parameter that it saves, unless precise data vouch for it.
+    Leaning on the units costs more than the parameter that it saves, unless precise data vouch for it;
+    a structure as small as those of the paper's space needs less precision.
     """
     own = describe(tree, problem.n_predictors)
-    small = own.size <= 7 and ("c", 1.0) not in nodes(tree)  # as in the paper's space
+    small = own.size <= 7 and problem.sample.n >= _ROWS_TO_VOUCH and ("c", 1.0) not in nodes(tree)
     needed, least = (_PRECISE, 0.0) if small or own.linear else (_VERY_PRECISE, _LEAST_COINCIDENCE_COST)
     coincidence = least + _doubt(precision, needed) * (parameter_cost(problem) + 7 + _digits(precision) - least)
     origin = 0.0
@@ -97,6 +100,24 @@ def distinct(entries: list[Entry]) -> list[Entry]:
             alike.append(entry.solution.deviance)
             kept.append(entry)
     return kept
+
+
+def charge_for_losers(problem: Problem, entries: list[Entry]) -> list[Entry]:
+    """Charge an equation for each large group that it fits clearly worse than the linear model does.
+
+    The likelihood lets big groups buy their curve at a smaller one's expense, so its loss counts as if it were
+    all rows'. Only a variance by group shows such a loss.
+    """
+    by_group = [entry for entry in entries if entry.solution.mixing.variance == "group"]
+    lines = [entry.solution.variances for entry in by_group if describe(entry.tree, 1).linear]
+    sizes, charged = problem.sample.sizes, []
+    large = sizes >= max(_ROWS_TO_VOUCH, problem.sample.n / 20)
+    for entry in entries:
+        if lines and entry in by_group and not describe(entry.tree, 1).linear:
+            losses = np.maximum(sizes * np.log(entry.solution.variances / np.min(lines, axis=0)) - _CHANCE_LOSS, 0)
+            entry = replace(entry, score=entry.score + float(losses[large] @ (problem.sample.n / sizes[large] - 1)))
+        charged.append(entry)
+    return charged
 
 
 def curves_of(solution: Solution, most: int | None = None) -> np.ndarray:

@@ -90,6 +90,17 @@ def test_a_change_of_units_leaves_the_held_out_error(name, change):
     assert error(changed) == pytest.approx(error(data), rel=0.05)
 
 
+def test_big_groups_do_not_buy_their_curve_at_a_small_ones_expense():
+    rng = np.random.default_rng(2)
+    g = np.repeat([0, 1, 2], [100, 600, 600])
+    x, z = rng.uniform(0.3, 4, (2, len(g)))
+    signal = np.where(g == 0, 3 + x + 0.6 * z, 1000.0 * g * (5 * x / (1 + x)))
+    data = pd.DataFrame({"g": g, "x": x, "z": z, "y": signal + np.where(g, 600.0 * g, 0.8) * rng.normal(size=len(g))})
+    fit = mlsr.msr("y ~ sr(x + z) | g", data)
+    assert fit.resid[g == 0].std() < 0.9
+    assert fit.estimate.variance == "group"
+
+
 def test_a_pole_is_kept_only_when_the_data_show_it_and_is_named():
     data = simulate(lambda x, z, a, b: a / (x - 2), groups=3, rows=60)
     fit = mlsr.msr("y ~ sr(x) | g", data[(data.x - 2).abs() > 0.05])
