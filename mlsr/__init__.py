@@ -8,10 +8,10 @@ from mlsr.errors import DataError, FormulaError, MlsrError, MlsrWarning
 if TYPE_CHECKING:
     from mlsr import datasets
     from mlsr.api import msr, nlme, rism, sr_list
+    from mlsr.fit import Fit
     from mlsr.levels import icc, mlicc, select_level
     from mlsr.loading import load
-    from mlsr.results.fit import Fit
-    from mlsr.results.plots import plot_levels
+    from mlsr.report.plots import plot_levels
     from mlsr.systems import hierarchy
     from mlsr.validation import compare, cross_validate
 
@@ -38,7 +38,7 @@ __all__ = [
 
 # Each name is imported on first use, so that `import mlsr` loads neither numba nor pandas.
 _HOMES = {
-    "Fit": "results.fit",
+    "Fit": "fit",
     "compare": "validation",
     "cross_validate": "validation",
     "hierarchy": "systems",
@@ -47,7 +47,7 @@ _HOMES = {
     "mlicc": "levels",
     "msr": "api",
     "nlme": "api",
-    "plot_levels": "results.plots",
+    "plot_levels": "report.plots",
     "rism": "api",
     "select_level": "levels",
     "sr_list": "api",

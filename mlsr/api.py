@@ -11,13 +11,14 @@ import numpy as np
 from mlsr import fitting, search
 from mlsr.control import VARIANCES, Settings, check_choice, check_flag, check_names, suggest
 from mlsr.errors import DataError, FormulaError, MlsrError, MlsrWarning
+from mlsr.fit import Fit
+from mlsr.fit_list import FitList
 from mlsr.formula import ModelSpec, as_frame, auto_candidates, build_spec
+from mlsr.formula.subsets import split
+from mlsr.inference import facts
+from mlsr.inference.caveats import caveats
 from mlsr.parallel import Runner
-from mlsr.results import facts, remarks
-from mlsr.results.caveats import caveats
-from mlsr.results.fit import Fit
-from mlsr.results.separate import FitList
-from mlsr.results.subsets import split
+from mlsr.report import remarks
 from mlsr.search.ranking import Ranking
 
 _SHARED = ("structures", "weights", "missing", "family", "context", "n_jobs", "executor", "progress")

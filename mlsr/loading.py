@@ -4,10 +4,10 @@ import os
 from importlib import import_module
 from typing import Any
 
-from mlsr.results import envelope
+from mlsr.storage import envelope
 
 # The file only picks a row of this table. It never names a module or a function.
-_READERS = {"fit": ("mlsr.results.saving", "fit_from_dict"), "hierarchy": ("mlsr.systems", "hierarchy_from_dict")}
+_READERS = {"fit": ("mlsr.storage.saving", "fit_from_dict"), "hierarchy": ("mlsr.systems", "hierarchy_from_dict")}
 
 
 def load(path: str | os.PathLike[str]) -> Any:

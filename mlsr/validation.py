@@ -13,11 +13,11 @@ from mlsr import api, fitting, search
 from mlsr.control import check_choice, check_count, check_flag
 from mlsr.diagnostics.auto import for_spec, weights_of_rows
 from mlsr.errors import DataError, FormulaError, MlsrError, MlsrWarning
+from mlsr.fit import Fit
 from mlsr.formula import Level, ModelSpec, as_frame, auto_candidates, build_spec, with_level
 from mlsr.formula.table import column, n_rows
+from mlsr.inference import families, predict
 from mlsr.parallel import Runner
-from mlsr.results import families, predict
-from mlsr.results.fit import Fit
 
 SINGLE = "single level"
 

@@ -75,7 +75,7 @@ def levels(arguments: Namespace) -> None:
     ranking = mlsr.select_level(arguments.formula, table, **_given(arguments, *_SHARED))
     print(ranking.to_string(float_format="{:.3f}".format, na_rep=""))
     if arguments.plot:
-        from mlsr.results.plots import plot_levels
+        from mlsr.report.plots import plot_levels
 
         plot_levels(ranking).savefig(arguments.plot)
 

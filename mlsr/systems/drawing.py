@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from mlsr.control import check_flag
-from mlsr.results import plots_style as style
-from mlsr.results.render import one_line
+from mlsr.report import plots_style as style
+from mlsr.report.render import one_line
 from mlsr.systems.layout import arrange, route
 from mlsr.systems.report import with_numbers
 

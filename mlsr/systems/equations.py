@@ -8,9 +8,9 @@ import numpy as np
 from mlsr import fitting
 from mlsr.control import Settings
 from mlsr.errors import MlsrError
+from mlsr.fit import Fit
 from mlsr.formula import ModelSpec
 from mlsr.parallel import Runner
-from mlsr.results.fit import Fit
 from mlsr.search import search
 from mlsr.search.terms import tail_weights
 from mlsr.search.terms_fit import RESOLUTION, spread

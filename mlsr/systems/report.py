@@ -2,11 +2,11 @@
 
 from typing import TYPE_CHECKING
 
+from mlsr.fit import Fit
 from mlsr.formula.table import listing
-from mlsr.results.equation import as_text
-from mlsr.results.fit import Fit
-from mlsr.results.render import Block, Summary, Table, Text, number
-from mlsr.results.summary import describe_rows
+from mlsr.report.equation import as_text
+from mlsr.report.render import Block, Summary, Table, Text, number
+from mlsr.report.summary import describe_rows
 from mlsr.structures.tree import LEAVES, Tree, substitute
 from mlsr.systems.graph import on_cycles
 

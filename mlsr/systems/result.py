@@ -12,12 +12,12 @@ import pandas as pd
 
 from mlsr.control import check_names, suggest
 from mlsr.errors import MlsrError, MlsrWarning
+from mlsr.fit import Fit
 from mlsr.formula import as_frame
 from mlsr.formula.table import column, listing, numbers
-from mlsr.results import envelope, plain
-from mlsr.results.fit import Fit
-from mlsr.results.render import Summary
-from mlsr.results.saving import fit_from_dict, fit_to_dict
+from mlsr.report.render import Summary
+from mlsr.storage import envelope, plain
+from mlsr.storage.saving import fit_from_dict, fit_to_dict
 from mlsr.structures.tree import columns
 from mlsr.systems import drawing, report
 from mlsr.systems.graph import depths, on_cycles

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import mlsr
-from mlsr.results.subsets import resample
+from mlsr.formula.subsets import resample
 
 
 def test_a_resample_keeps_whole_groups_and_their_nesting(melanoma):

@@ -11,7 +11,7 @@ from matplotlib.text import Text
 
 import mlsr
 from mlsr.datasets import load
-from mlsr.results.plots import plot_levels
+from mlsr.report.plots import plot_levels
 
 KINDS = ["curves", "partial", "parameters", "residuals", "qq", "complexity"]
 

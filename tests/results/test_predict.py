@@ -10,7 +10,7 @@ from scipy import stats
 
 import mlsr
 from mlsr.datasets import load
-from mlsr.results import families
+from mlsr.inference import families
 from mlsr.structures import tree as trees
 
 

@@ -13,8 +13,8 @@ from numpy.testing import assert_allclose
 
 import mlsr
 from mlsr.datasets import load
-from mlsr.results import envelope
-from mlsr.results.saving import fit_to_dict
+from mlsr.storage import envelope
+from mlsr.storage.saving import fit_to_dict
 
 # Written by the first release, from the `orange` fixture. It must load for as long as version 1 is read.
 FIXTURE = Path(__file__).parent / "reference" / "orange_v1.json"

@@ -7,8 +7,8 @@ import pytest
 
 import mlsr
 from mlsr.datasets import load
-from mlsr.results import equation
-from mlsr.results.render import Table, escape_latex, number
+from mlsr.report import equation
+from mlsr.report.render import Table, escape_latex, number
 
 AWKWARD = ["<b>x</b>", "R&D", "a_b", "50%", "$5$", 'say "hi"', "it's", r"\input{x}", "[1]", "#~^{"]
 

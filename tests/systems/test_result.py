@@ -10,7 +10,7 @@ from matplotlib.patches import FancyArrowPatch, FancyBboxPatch
 
 import mlsr
 from mlsr.bench.hierarchy_systems import random_system
-from mlsr.results import envelope
+from mlsr.storage import envelope
 from mlsr.systems.graph import depths, downstream, on_cycles
 from mlsr.systems.layout import arrange
 

@@ -8,12 +8,12 @@ import numpy as np
 import pandas as pd
 
 from mlsr.errors import DataError, MlsrWarning
+from mlsr.fit import Fit
 from mlsr.formula import ModelSpec, as_frame
 from mlsr.formula.table import listing
-from mlsr.results import predict
-from mlsr.results.fit import Fit
-from mlsr.results.render import Block, Summary, Table, Text, number
-from mlsr.results.summary import describe_rows, write_label
+from mlsr.inference import predict
+from mlsr.report.render import Block, Summary, Table, Text, number
+from mlsr.report.summary import describe_rows, write_label
 from mlsr.structures.tree import columns
 
 

@@ -8,14 +8,15 @@ import pandas as pd
 
 from mlsr.errors import MlsrError
 from mlsr.formula.table import n_rows
-from mlsr.results import equation, tables
-from mlsr.results.families import LINKS
-from mlsr.results.model import Model
-from mlsr.results.remarks import remarks
-from mlsr.results.render import Block, Equation, Summary, Table, Text, number
+from mlsr.inference import tables
+from mlsr.inference.families import LINKS
+from mlsr.inference.model import Model
+from mlsr.report import equation
+from mlsr.report.remarks import remarks
+from mlsr.report.render import Block, Equation, Summary, Table, Text, number
 
 if TYPE_CHECKING:
-    from mlsr.results.fit import Fit
+    from mlsr.fit import Fit
 
 SHOWN_CANDIDATES = 5
 SHOWN_GROUPS = 8

@@ -13,10 +13,10 @@ from mlsr.errors import DataError, MlsrWarning
 from mlsr.formula.syntax import COMPARISONS
 from mlsr.formula.table import n_rows
 from mlsr.formula.transforms import Recipe, compute, derivative, leaves
-from mlsr.results import families, tables
-from mlsr.results.freedom import Freedom, estimation_error
-from mlsr.results.model import Model
-from mlsr.results.predict import Points
+from mlsr.inference import families, tables
+from mlsr.inference.freedom import Freedom, estimation_error
+from mlsr.inference.model import Model
+from mlsr.inference.predict import Points
 from mlsr.structures import program
 from mlsr.structures.tree import columns
 

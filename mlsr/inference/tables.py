@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 
 from mlsr.formula import ModelSpec
-from mlsr.results import facts
-from mlsr.results.freedom import Freedom, Uncertainty, estimation_error
-from mlsr.results.model import Model
-from mlsr.results.predict import check_alpha
+from mlsr.inference import facts
+from mlsr.inference.freedom import Freedom, Uncertainty, estimation_error
+from mlsr.inference.model import Model
+from mlsr.inference.predict import check_alpha
 from mlsr.search.ranking import Candidate
 
 CANDIDATE_COLUMNS = {

@@ -4,7 +4,7 @@ import numpy as np
 
 from mlsr.formula import ModelSpec
 from mlsr.formula.table import listing
-from mlsr.results.model import Model
+from mlsr.inference.model import Model
 
 # Limits on the Jacobian's reciprocal condition. The first is just above rounding error. The optimiser works with
 # cross-products, which square the condition, and so loses a direction well before that.

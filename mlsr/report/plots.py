@@ -9,11 +9,11 @@ import pandas as pd
 
 from mlsr.control import check_choice, suggest
 from mlsr.errors import MlsrError
-from mlsr.results import plots_checks, plots_curves
-from mlsr.results import plots_style as style
+from mlsr.report import plots_checks, plots_curves
+from mlsr.report import plots_style as style
 
 if TYPE_CHECKING:
-    from mlsr.results.fit import Fit
+    from mlsr.fit import Fit
 
 MAX_FINALISTS = 12
 MAX_LEVELS = 30

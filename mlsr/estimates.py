@@ -13,12 +13,12 @@ from mlsr.control import Settings, check_choice
 from mlsr.errors import MlsrError
 from mlsr.fitting.estimate import Estimate
 from mlsr.formula import ModelSpec
+from mlsr.inference import facts, tables
+from mlsr.inference.caveats import caveats
+from mlsr.inference.facts import Facts
+from mlsr.inference.freedom import Freedom, count_freedom
+from mlsr.inference.model import Model, build_model
 from mlsr.parallel import Runner
-from mlsr.results import facts, tables
-from mlsr.results.caveats import caveats
-from mlsr.results.facts import Facts
-from mlsr.results.freedom import Freedom, count_freedom
-from mlsr.results.model import Model, build_model
 from mlsr.search.ranking import Candidate, Ranking
 from mlsr.structures.symbolic import to_sympy
 from mlsr.structures.tree import size

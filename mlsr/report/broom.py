@@ -8,11 +8,11 @@ import pandas as pd
 from mlsr.control import check_choice, check_names
 from mlsr.formula import as_frame
 from mlsr.formula.transforms import leaves
-from mlsr.results import predict, tables
-from mlsr.results.freedom import leverage
+from mlsr.inference import predict, tables
+from mlsr.inference.freedom import leverage
 
 if TYPE_CHECKING:
-    from mlsr.results.fit import Fit
+    from mlsr.fit import Fit
 
 EFFECTS = ("fixed", "ran_pars", "ran_vals", "ran_coefs")
 COLUMNS = ("effect", "group", "level", "term", "estimate", "std.error", "statistic", "df", "p.value")

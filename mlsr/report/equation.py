@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from mlsr.results.render import escape_latex
+from mlsr.report.render import escape_latex
 from mlsr.structures.symbolic import is_whole
 from mlsr.structures.tree import Tree, columns
 

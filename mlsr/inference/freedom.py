@@ -10,8 +10,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from mlsr.formula import Level, ModelSpec
-from mlsr.results import families
-from mlsr.results.model import Model, own_units
+from mlsr.inference import families
+from mlsr.inference.model import Model, own_units
 
 CHUNK_CELLS = 2**21
 CONTAINED = 1e-6

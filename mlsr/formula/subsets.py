@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from mlsr.formula import Level, ModelSpec
+from mlsr.formula.spec import Level, ModelSpec
 
 
 def split(spec: ModelSpec) -> list[ModelSpec]:

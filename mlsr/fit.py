@@ -11,12 +11,14 @@ import pandas as pd
 from mlsr import fitting
 from mlsr.control import check_choice, check_count, check_flag
 from mlsr.errors import MlsrError
+from mlsr.estimates import Estimates
 from mlsr.formula import as_frame
+from mlsr.inference import bootstrap, calibration, predict, slopes
+from mlsr.inference.predict import Points
 from mlsr.parallel import Runner
-from mlsr.results import bootstrap, broom, calibration, envelope, predict, slopes, summary
-from mlsr.results.estimates import Estimates
-from mlsr.results.predict import Points
-from mlsr.results.render import Summary
+from mlsr.report import broom, summary
+from mlsr.report.render import Summary
+from mlsr.storage import envelope
 from mlsr.structures.tree import columns
 
 SCALES = ("response", "link")
@@ -237,14 +239,14 @@ class Fit(Estimates):
         return broom.augment(self, data, new_groups)
 
     def plot(self, kind: str = "curves", **options: Any) -> Any:
-        """Draw a matplotlib figure and return it; see ``mlsr.results.plots.plot``."""
-        from mlsr.results import plots
+        """Draw a matplotlib figure and return it; see ``mlsr.report.plots.plot``."""
+        from mlsr.report import plots
 
         return plots.plot(self, kind, **options)
 
     def save(self, path: str | os.PathLike[str], *, rows: bool = False) -> None:
         """Write a JSON file for ``mlsr.load``. It holds the fitted rows only with ``rows=True``."""
-        from mlsr.results.saving import fit_to_dict
+        from mlsr.storage.saving import fit_to_dict
 
         envelope.write(path, "fit", fit_to_dict(self, rows))
 

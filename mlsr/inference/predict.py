@@ -13,9 +13,9 @@ from mlsr.fitting.uncertainty import square_root
 from mlsr.formula import ModelSpec
 from mlsr.formula.response import check_weights, read_weights
 from mlsr.formula.table import n_rows
-from mlsr.results import families
-from mlsr.results.freedom import Freedom, Uncertainty, estimation_error
-from mlsr.results.model import Model, own_units
+from mlsr.inference import families
+from mlsr.inference.freedom import Freedom, Uncertainty, estimation_error
+from mlsr.inference.model import Model, own_units
 from mlsr.structures.program import evaluate
 from mlsr.structures.tree import columns
 

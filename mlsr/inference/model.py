@@ -11,8 +11,9 @@ from mlsr.control import suggest
 from mlsr.errors import MlsrError
 from mlsr.fitting.estimate import Estimate
 from mlsr.formula import Encoder, ModelSpec
-from mlsr.results import equation, families
-from mlsr.results.names import name_parameters
+from mlsr.inference import families
+from mlsr.inference.names import name_parameters
+from mlsr.report import equation
 from mlsr.structures.program import evaluate
 from mlsr.structures.symbolic import with_plain_powers
 from mlsr.structures.tree import Tree

@@ -12,17 +12,17 @@ import pandas as pd
 
 from mlsr.control import VARIANCES, Settings
 from mlsr.errors import MlsrError
+from mlsr.estimates import KINDS
+from mlsr.fit import Fit
 from mlsr.fitting.estimate import Estimate
 from mlsr.formula import Encoder, Level, ModelSpec
 from mlsr.formula.storage import dump_label, restore_label
-from mlsr.results import plain
-from mlsr.results.estimates import KINDS
-from mlsr.results.facts import Facts
-from mlsr.results.fit import Fit
-from mlsr.results.freedom import Freedom
-from mlsr.results.model import Model
-from mlsr.results.tables import CANDIDATE_COLUMNS
+from mlsr.inference.facts import Facts
+from mlsr.inference.freedom import Freedom
+from mlsr.inference.model import Model
+from mlsr.inference.tables import CANDIDATE_COLUMNS
 from mlsr.search.ranking import Candidate, Ranking
+from mlsr.storage import plain
 
 ROLES = ("search", "group", "linear", "offset")
 

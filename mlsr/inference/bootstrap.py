@@ -11,15 +11,15 @@ from mlsr import search
 from mlsr.control import Settings
 from mlsr.errors import MlsrError
 from mlsr.formula import ModelSpec
+from mlsr.formula.subsets import resample
+from mlsr.inference.model import build_model
 from mlsr.parallel import Runner
-from mlsr.results.model import build_model
-from mlsr.results.subsets import resample
 from mlsr.structures.normal import normal_form
 from mlsr.structures.spelling import anonymous
 from mlsr.structures.tree import Tree
 
 if TYPE_CHECKING:
-    from mlsr.results.fit import Fit
+    from mlsr.fit import Fit
 
 
 def count_wins(fit: "Fit", n: int, seed: int, runner: Runner) -> pd.DataFrame:

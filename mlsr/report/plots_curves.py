@@ -8,12 +8,12 @@ import numpy as np
 from mlsr.control import check_choice, check_count, check_flag, suggest
 from mlsr.errors import MlsrError
 from mlsr.formula import ModelSpec
-from mlsr.results import plots_style as style
-from mlsr.results.predict import check_alpha
+from mlsr.inference.predict import check_alpha
+from mlsr.report import plots_style as style
 from mlsr.structures.tree import columns
 
 if TYPE_CHECKING:
-    from mlsr.results.fit import Fit
+    from mlsr.fit import Fit
 
 GRID_POINTS = 120
 MAX_PANELS = 100

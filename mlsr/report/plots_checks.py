@@ -5,11 +5,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from mlsr.results import plots_curves
-from mlsr.results import plots_style as style
+from mlsr.report import plots_curves
+from mlsr.report import plots_style as style
 
 if TYPE_CHECKING:
-    from mlsr.results.fit import Fit
+    from mlsr.fit import Fit
 
 
 def residuals(fit: "Fit", *, x: str | None = None) -> Any:

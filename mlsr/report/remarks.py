@@ -5,11 +5,11 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from mlsr.results.render import number
+from mlsr.report.render import number
 from mlsr.structures.textbook import name_of
 
 if TYPE_CHECKING:
-    from mlsr.results.fit import Fit
+    from mlsr.fit import Fit
 
 NOT_CONVERGED = (
     "The optimiser did not converge, so the estimates and their errors may be off. "

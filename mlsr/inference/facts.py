@@ -6,9 +6,9 @@ import numpy as np
 
 from mlsr.formula import ModelSpec
 from mlsr.formula.table import n_rows
-from mlsr.results import families
-from mlsr.results.freedom import leverage, unit_quadratic
-from mlsr.results.model import Model, own_units
+from mlsr.inference import families
+from mlsr.inference.freedom import leverage, unit_quadratic
+from mlsr.inference.model import Model, own_units
 
 # On the logit and log scales, a fitted probability or mean below 1 in 22,000.
 EXTREME_LINK = 10.0

@@ -10,9 +10,9 @@ import pandas as pd
 from mlsr import fitting
 from mlsr.errors import DataError, MlsrError
 from mlsr.formula.table import listing
-from mlsr.results import families, predict
-from mlsr.results.freedom import precision
-from mlsr.results.model import Model
+from mlsr.inference import families, predict
+from mlsr.inference.freedom import precision
+from mlsr.inference.model import Model
 from mlsr.structures.program import evaluate
 
 # A group, as its position at each level from the outermost down to its own.

@@ -1,0 +1,1 @@
+"""What follows from a fitted state: errors, degrees of freedom, predictions, intervals and tests."""

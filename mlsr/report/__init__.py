@@ -1,0 +1,1 @@
+"""Summaries, notes, tables and plots."""
