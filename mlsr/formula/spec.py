@@ -23,13 +23,31 @@ class Level:
     codes
         ``(n,)`` position in ``labels`` of each row's group.
     parents
-        ``(n_groups,)`` each group's position in the level above; zeros at the outermost level.
+        ``(n_groups,)`` each group's position in the level above; zeros at the outermost level, and at a crossed one.
+    crossed
+        Whether the level lies across the others. Those that do not are nested, each in the one before it.
+    open
+        Whether it was named after the trailing bar, which lets the equation's parameters vary between its groups.
+        A level that only terms such as ``(x | g)`` name has just their random effects.
     """
 
     name: str
     labels: pd.Index
     codes: np.ndarray
     parents: np.ndarray
+    crossed: bool = False
+    open: bool = True
+
+
+@dataclass(frozen=True)
+class RandomColumns:
+    """One of lme4's terms: at ``levels[level]``, correlated random coefficients of some rows of ``x``.
+
+    The intercept is the column -1. ``(x || g)`` makes one of these for each of its terms.
+    """
+
+    level: int
+    columns: tuple[int, ...]
 
 
 @dataclass(frozen=True)
@@ -50,9 +68,10 @@ class ModelSpec:
     names, roles
         For each row of ``x``. A role is ``search`` (numeric, inside ``sr()``, or a predictor of ``nlme`` or
         ``rism``), ``group`` (an indicator of a categorical column inside ``sr()`` that is constant within
-        groups), ``linear`` (outside ``sr()``, with one coefficient for all groups) or ``offset``.
+        groups), ``linear`` (outside ``sr()``, with one coefficient for all groups), ``random`` (only in a term such
+        as ``(x | g)``, so without a fixed effect), ``effect`` (in ``effects=``) or ``offset``.
     levels
-        Outermost first; empty for a single-level model.
+        The crossed ones, then the nested ones from the outermost in; empty for a single-level model.
     positions, index
         The kept rows' positions in the table, and their index labels.
     n_dropped
@@ -64,6 +83,16 @@ class ModelSpec:
         candidates offered to ``msr``. They hold neither linear terms nor the offset.
     sources
         ``(n,)`` values for each of ``encoder.sources()``, which slopes in the table's own columns need.
+    intercept
+        False after ``0 +`` or ``- 1``.
+    random
+        The random effects that the formula spells out.
+    effects
+        For each parameter in ``effects=``, its place among the equation's names and the rows of ``x`` that act on it.
+    times
+        ``(n,)`` the column in which residuals are serially correlated, if any.
+    censoring
+        ``(n,)`` -1, 0 or 1 where the true response is below, at or above ``y``, if any may be censored.
     """
 
     formula: str
@@ -81,6 +110,11 @@ class ModelSpec:
     encoder: Encoder = None  # type: ignore[assignment]  # absent only in a spec made from arrays
     structures: tuple[tuple[Tree, tuple[str, ...]], ...] = ()
     sources: tuple[np.ndarray, ...] = ()
+    intercept: bool = True
+    random: tuple[RandomColumns, ...] = ()
+    effects: tuple[tuple[int, tuple[int, ...]], ...] = ()
+    times: np.ndarray | None = None
+    censoring: np.ndarray | None = None
 
     def inputs(self) -> dict[Recipe, np.ndarray]:
         """Return the values of every column and indicator that ``x`` was computed from."""
