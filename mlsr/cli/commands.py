@@ -1,5 +1,6 @@
 """What each command does, given its parsed arguments."""
 
+import io
 import sys
 import unicodedata
 import warnings
@@ -17,6 +18,7 @@ from mlsr.errors import DataError, MlsrError, MlsrWarning
 from mlsr.formula import Encoder
 from mlsr.formula.auto import label_columns
 from mlsr.formula.table import column
+from mlsr.output import write_file
 
 _SHARED = ("family", "weights", "missing", "seed", "n_jobs")
 _SEARCH = ("operators", "max_parameters", "effort", "time_limit", "structures")
@@ -77,7 +79,7 @@ def levels(arguments: Namespace) -> None:
     if arguments.plot:
         from mlsr.report.plots import plot_levels
 
-        plot_levels(ranking).savefig(arguments.plot)
+        _write_figure(arguments.plot, plot_levels(ranking))
 
 
 def hierarchy(arguments: Namespace) -> None:
@@ -156,7 +158,7 @@ def _report(result: Any, arguments: Namespace) -> None:
         if arguments.save:
             result.save(arguments.save)
         if arguments.plot:
-            result.plot().savefig(arguments.plot)
+            _write_figure(arguments.plot, result.plot())
     finally:
         # Last, so that neither a closed pipe loses the files nor a full disk the summary.
         print(summary)
@@ -166,4 +168,10 @@ def _write(path: str | None, text: str) -> None:
     if path is None:
         sys.stdout.write(text)
     else:
-        Path(path).write_text(text, encoding="utf-8")
+        write_file(path, text)
+
+
+def _write_figure(path: str, figure: Any) -> None:
+    image = io.BytesIO()
+    figure.savefig(image, format=Path(path).suffix[1:].lower())
+    write_file(path, image.getvalue())

@@ -3,11 +3,11 @@
 import hashlib
 import json
 import os
-import uuid
 from pathlib import Path
 from typing import Any
 
 from mlsr.errors import MlsrError
+from mlsr.output import write_file
 
 FORMAT = "mlsr"
 VERSION = 1
@@ -22,18 +22,7 @@ def write(path: str | os.PathLike[str], kind: str, payload: dict[str, Any]) -> N
     content = _dumps(document)
     if len(content) > MAX_BYTES or _too_deep(document):
         raise MlsrError(f"The model is too large to load again: {_LIMITS}. Save it without its rows, or use pickle.")
-    scratch = target.parent / f".{uuid.uuid4().hex}.tmp"
-    try:
-        try:
-            with scratch.open("xb") as file:
-                file.write(content)
-                file.flush()
-                os.fsync(file.fileno())
-            scratch.replace(target)
-        finally:
-            scratch.unlink(missing_ok=True)
-    except OSError as error:
-        raise MlsrError(f"Cannot write {target}: {error.strerror}. Give a file in a writable folder.") from error
+    write_file(target, content)
 
 
 def read(path: str | os.PathLike[str]) -> tuple[str, dict[str, Any]]:
