@@ -14,8 +14,33 @@ from mlsr.core.elementary import exp, log
 from mlsr.core.jit import helper, kernel, vector
 
 PARAMETER, COLUMN, CONSTANT, ADD, SUB, MUL, DIV, POW, SPOW, NEG, EXP, LOG, SQRT, SIN, COS, LOG_ABS = range(16)
+TANH, ARCTAN, ABS, MIN, MAX = range(16, 21)
 BLOCK = 256
 WIDTH = BLOCK + 8  # keeps the slots from sharing cache sets
+
+
+@helper
+def apply(op: int, u: float, v: float) -> float:
+    """Compute one of the operators from ``SIN`` on, which are too rare to deserve a vectorised loop each."""
+    if op <= COS:
+        return math.sin(u) if op == SIN else math.cos(u)
+    if op <= ARCTAN:
+        return math.tanh(u) if op == TANH else math.atan(u)
+    if op == ABS:
+        return abs(u)
+    return u if u != u or (u <= v if op == MIN else u >= v) else v
+
+
+@helper
+def _slope(op: int, u: float, out: float) -> float:
+    """Return the derivative of ``out = apply(op, u, v)`` in ``u``. At a tie, ``MIN`` and ``MAX`` follow ``u``."""
+    if op <= COS:
+        return math.cos(u) if op == SIN else -math.sin(u)
+    if op <= ARCTAN:
+        return 1 - out * out if op == TANH else 1 / (1 + u * u)
+    if op == ABS:
+        return 1.0 if u > 0 else (-1.0 if u < 0 else 0.0)
+    return 1.0 if out == u else 0.0
 
 
 @helper
@@ -75,7 +100,7 @@ def forward(
                 out[i] = constants[slot]
         else:
             for i in range(count):
-                out[i] = math.sin(u[i]) if op == SIN else math.cos(u[i])
+                out[i] = apply(op, u[i], v[i])
 
 
 @helper
@@ -134,7 +159,7 @@ def backward(code: np.ndarray, count: int, values: np.ndarray, adjoints: np.ndar
         else:
             if op >= SIN:
                 for i in range(count):
-                    scratch[i] = math.cos(u[i]) if op == SIN else -math.sin(u[i])
+                    scratch[i] = _slope(op, u[i], out[i])
             else:
                 divisor = v if op == DIV else (u if op == LOG else out)
                 numerator = 0.5 if op == SQRT else 1.0
@@ -146,6 +171,9 @@ def backward(code: np.ndarray, count: int, values: np.ndarray, adjoints: np.ndar
                 for i in range(lanes):
                     scratch[i] *= out[i]
                 _add_product(to_right, -1.0, own, scratch, lanes)
+            elif op >= MIN and code[right, 3]:
+                for i in range(count):
+                    to_right[i] += own[i] * (1 - scratch[i])
 
 
 @kernel

@@ -4,7 +4,25 @@ import math
 
 import numpy as np
 
-from mlsr.core.evaluator import ADD, COLUMN, CONSTANT, DIV, EXP, LOG, LOG_ABS, MUL, NEG, PARAMETER, POW, SPOW, SQRT, SUB
+from mlsr.core.evaluator import (
+    ABS,
+    ADD,
+    COLUMN,
+    CONSTANT,
+    DIV,
+    EXP,
+    LOG,
+    LOG_ABS,
+    MIN,
+    MUL,
+    NEG,
+    PARAMETER,
+    POW,
+    SPOW,
+    SQRT,
+    SUB,
+    apply,
+)
 from mlsr.core.jit import helper, scalar
 from mlsr.core.linearise import Machine, Rows
 
@@ -40,6 +58,34 @@ def _rescale(slot: int, ratio: float, value: np.ndarray, handles: np.ndarray, th
 
 
 @helper
+def _is_breakpoint(code: np.ndarray, slot: int) -> bool:
+    """Tell whether the equation has a corner where this sum is zero, as ``max(b * (x - k), 0)`` has."""
+    scalar()
+    for later in range(slot + 1, len(code)):
+        op = code[later, 0]
+        if op > CONSTANT and (code[later, 1] == slot or code[later, 2] == slot):
+            if op >= ABS:
+                return bool(op == ABS or CONSTANT in (code[code[later, 1], 0], code[code[later, 2], 0]))
+            if op == MUL or op == DIV or op == NEG:  # noqa: SIM109
+                slot = later
+    return False
+
+
+@helper
+def _meet(
+    code: np.ndarray, x: np.ndarray, slot: int, row: int, value: np.ndarray, handles: np.ndarray, theta: np.ndarray
+) -> None:
+    """Make a slot's two sides equal, or a sum's opposite. A column is met near ``row``, so that corners fall apart."""
+    scalar()
+    sign = -1.0 if code[slot, 0] == ADD else 1.0
+    for side in range(2):
+        moved, other = code[slot, 2 - side], code[slot, 1 + side]
+        target = 0.9 * x[code[other, 1], row] + 0.1 * value[other] if code[other, 0] == COLUMN else value[other]
+        if _rescale(moved, sign * target / value[moved], value, handles, theta):
+            return
+
+
+@helper
 def draw_start(
     machine: Machine,
     rows: Rows,
@@ -53,12 +99,17 @@ def draw_start(
     """Fill the NaNs of ``theta (p,)`` so that, at one random row, the equation is in balance.
 
     There the two sides of each sum are of like size, each function's argument is of order 1, and the result is
-    ``y``. ``value (n_slots,)`` and ``handles (n_slots, 3)`` are scratch: each slot's value, bit masks of the
+    ``y``. Corners lie within the data.
+
+    ``value (n_slots,)`` and ``handles (n_slots, 3)`` are scratch: each slot's value, bit masks of the
     parameters that multiply and that divide it, and whether it is a parameter on the log scale.
     """
     scalar()
     code = machine.code
-    row = rows.offsets[group] + int(table[0, trial, 0] * (rows.offsets[group + 1] - rows.offsets[group]))
+    first, n_rows = rows.offsets[group], rows.offsets[group + 1] - rows.offsets[group]
+    row, has_corners = first + int(table[0, trial, 0] * n_rows), False
+    for slot in range(len(code)):
+        has_corners |= code[slot, 0] >= ABS
     for slot in range(len(code)):
         op, left, right = code[slot, 0], code[slot, 1], code[slot, 2]
         factor, up, down = table[2, trial, slot & 63], 0, 0
@@ -71,6 +122,11 @@ def draw_start(
             result = rows.x[left, row]
         elif op == CONSTANT:
             result = machine.constants[slot]
+        elif op >= MIN or (has_corners and op <= SUB and _is_breakpoint(code, slot)):
+            _meet(code, rows.x, slot, first + int(table[0, trial, slot & 63] * n_rows), value, handles, theta)
+            result = max(abs(value[left]), abs(value[right]))  # its size away from the corner
+        elif op == ABS:
+            result = abs(value[left])
         elif op == ADD or op == SUB:  # noqa: SIM109
             ratio = factor * abs(value[left] / value[right])
             if not _rescale(right, ratio, value, handles, theta):
@@ -99,6 +155,8 @@ def draw_start(
             if op == POW or op == SPOW:  # noqa: SIM109
                 _rescale(right, table[2, trial, (slot - 1) & 63] / abs(value[right]), value, handles, theta)
                 result = math.copysign(abs(u) ** value[right], u)
+            elif op > LOG_ABS:
+                result = apply(op, u, u)
             else:
                 result = math.exp(u) if op == EXP else (math.log(u) if op == LOG else math.sqrt(abs(u)))
         value[slot], handles[slot, 0], handles[slot, 1], handles[slot, 2] = result, up, down, 0

@@ -1,9 +1,9 @@
 """A tree as plain text and as LaTeX, in its own order of terms and without loading SymPy."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from mlsr.report.render import escape_latex
+from mlsr.structures.operators import OPERATORS
 from mlsr.structures.symbolic import is_whole
 from mlsr.structures.tree import Tree, columns
 
@@ -14,42 +14,14 @@ GREEK = frozenset(
 )
 
 
-@dataclass(frozen=True)
-class _Notation:
-    """Templates for what differs between the two notations."""
-
-    brackets: str
-    product: str
-    quotient: str
-    power: str
-    signed_power: str
-    root: str
-    call: str
-    # Fraction bars and raised exponents group their contents without brackets.
-    stacks: bool
-
-
-_TEXT = _Notation("({})", "{}*{}", "{}/{}", "{}**{}", "sign({0})*abs({0})**{1}", "sqrt({})", "{}({})", False)
-_LATEX = _Notation(
-    r"\left({}\right)",
-    r"{}\,{}",
-    r"\frac{{{}}}{{{}}}",
-    "{}^{{{}}}",
-    r"\mathrm{{sign}}\left({0}\right)\left|{0}\right|^{{{1}}}",
-    r"\sqrt{{{}}}",
-    r"\{}\left({}\right)",
-    True,
-)
-
-
 def as_text(tree: Tree, names: Sequence[str], parameters: Sequence[str]) -> str:
     """Write a tree in the notation of a formula, given its columns' and its parameters' names."""
-    return _write(tree, [quoted(name) for name in names], parameters, _TEXT)[0]
+    return _write(tree, [quoted(name) for name in names], parameters, False)[0]
 
 
 def as_latex(tree: Tree, names: Sequence[str], parameters: Sequence[str]) -> str:
     """Write a tree as LaTeX mathematics, given its columns' and its parameters' names."""
-    return _write(tree, [upright(name) for name in names], [_italic(name) for name in parameters], _LATEX)[0]
+    return _write(tree, [upright(name) for name in names], [_italic(name) for name in parameters], True)[0]
 
 
 def quoted(name: str) -> str:
@@ -75,44 +47,56 @@ def _italic(name: str) -> str:
     return f"{letter}_{{{upright(subscript)}}}" if subscript else letter
 
 
-def _write(tree: Tree, names: Sequence[str], parameters: Sequence[str], notation: _Notation) -> tuple[str, int]:
+def _number(value: float, latex: bool) -> tuple[str, int]:
+    text = str(int(value)) if is_whole(value) else repr(float(value))
+    digits, _, exponent = text.partition("e")
+    if not (latex and exponent):
+        return text, ATOM if value >= 0 else PRODUCT
+    factor = {"1": "", "-1": "-"}.get(digits, rf"{digits} \times ")
+    return f"{factor}10^{{{int(exponent)}}}", PRODUCT if factor else POWER
+
+
+def _write(tree: Tree, names: Sequence[str], parameters: Sequence[str], latex: bool) -> tuple[str, int]:
     """Return the text, and how tightly its outermost operator binds."""
+    brackets = r"\left({}\right)" if latex else "({})"
 
     def part(node: Tree, least: int = SUM) -> str:
-        text, binding = _write(node, names, parameters, notation)
-        return notation.brackets.format(text) if binding < least else text
+        text, binding = _write(node, names, parameters, latex)
+        return brackets.format(text) if binding < least else text
 
     def after_operator(node: Tree, least: int) -> str:
         text = part(node, least)
-        return notation.brackets.format(text) if text.startswith("-") else text
+        return brackets.format(text) if text.startswith("-") else text
 
+    def written(name: str, *arguments: str) -> str:
+        return (OPERATORS[name].latex if latex else OPERATORS[name].text).format(*arguments)
+
+    # Fraction bars and raised exponents group their contents without brackets.
     match tree:
         case ("x", column):
             return names[column], ATOM
         case ("p", parameter):
             return parameters[parameter], ATOM
         case ("c", value):
-            return (str(int(value)) if is_whole(value) else repr(float(value))), (ATOM if value >= 0 else PRODUCT)
+            return _number(value, latex)
         case ("neg", inner):
-            return f"-{after_operator(inner, PRODUCT)}", PRODUCT
+            return written("neg", after_operator(inner, PRODUCT)), PRODUCT
         case ("add", left, right):
             term = part(right)
-            return f"{part(left)} - {term[1:]}" if term.startswith("-") else f"{part(left)} + {term}", SUM
+            return written("sub" if term.startswith("-") else "add", part(left), term.removeprefix("-")), SUM
         case ("sub", left, right):
-            return f"{part(left)} - {after_operator(right, PRODUCT)}", SUM
+            return written("sub", part(left), after_operator(right, PRODUCT)), SUM
         case ("mul", left, right):
             if right[0] in ("p", "c") and columns(left):
                 left, right = right, left
-            factor = after_operator(right, PRODUCT)
-            template = r"{} \cdot {}" if notation.stacks and factor[0].isdigit() else notation.product
-            return template.format(part(left, PRODUCT), factor), PRODUCT
+            first, factor = part(left, PRODUCT), after_operator(right, PRODUCT)
+            return rf"{first} \cdot {factor}" if latex and factor[0].isdigit() else written(
+                "mul", first, factor
+            ), PRODUCT
         case ("div", left, right):
-            parts = (part(left), part(right)) if notation.stacks else (part(left, PRODUCT), part(right, POWER))
-            return notation.quotient.format(*parts), PRODUCT
+            return written("div", part(left, SUM if latex else PRODUCT), part(right, SUM if latex else POWER)), PRODUCT
         case ("pow", base, exponent):
-            return notation.power.format(part(base, ATOM), part(exponent, SUM if notation.stacks else ATOM)), POWER
+            return written("pow", part(base, ATOM), part(exponent, SUM if latex else ATOM)), POWER
         case ("spow", base, exponent):
-            return notation.signed_power.format(part(base), part(exponent, SUM if notation.stacks else ATOM)), PRODUCT
-        case ("sqrt", inner):
-            return notation.root.format(part(inner)), ATOM
-    return notation.call.format(tree[0], part(tree[1])), ATOM
+            return written("spow", part(base), part(exponent, SUM if latex else ATOM)), PRODUCT
+    return written(tree[0], *map(part, tree[1:])), ATOM

@@ -6,12 +6,12 @@ from functools import lru_cache
 from itertools import chain
 
 from mlsr.structures.normal import ANY, FREE, Form, Undefined, combine, normal_form
-from mlsr.structures.space import OPERATORS
+from mlsr.structures.operators import OPERATORS
 from mlsr.structures.spelling import write
 from mlsr.structures.tree import LEAVES, Tree
 
 _ONE: Tree = ("c", 1.0)
-_SYMBOLS = {name: symbol for symbol, name in OPERATORS.items()} | {"pow": "**", "neg": "-"}
+_SYMBOLS = {name: row.spellings[0] for name, row in OPERATORS.items() if row.spellings} | {"spow": "**", "neg": "-"}
 
 
 def _times(left: Tree, right: Tree) -> Tree:

@@ -5,12 +5,13 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from mlsr.structures.normal import FREE
+from mlsr.structures.operators import OPERATORS
 from mlsr.structures.tree import LEAVES, Tree
 
 _COSTS = {"x": 2.0, "p": 4.0, "neg": 0.5, "add": 1.5, "sub": 1.5, "mul": 1.0, "div": 1.5, "spow": 4.0}
 _FUNCTION_COST = 2.5
 _NESTING_COST = 3.0
-_FUNCTIONS = ("exp", "log", "sqrt", "sin", "cos", "pow", "spow")
+_FUNCTIONS = OPERATORS.keys() - {"add", "sub", "mul", "div", "neg"}
 _TERM_COST = 1.0
 
 Dimension = frozenset[tuple[Any, float]] | None  # powers of the columns' units; None where a parameter can absorb any
@@ -77,11 +78,13 @@ def _walk(tree: Tree) -> _Part:
     # A square or a cube costs what another function does, its exponent included.
     cost = -0.5 if fixed_power else _COSTS.get(op, _FUNCTION_COST) + _NESTING_COST * (function and nested)
     clash = False
-    if op in ("add", "sub"):
+    if op in ("min", "max") and ("c", 0) in tree[1:]:  # zero is zero in any unit
+        dimension = right if tree[1] == ("c", 0) else left
+    elif op in ("add", "sub", "min", "max"):
         dimension, clash = right if left is None else left, None not in (left, right) and left != right
     elif op in ("mul", "div"):
         dimension = _power_product(left, right, 1 if op == "mul" else -1)
-    elif op in ("neg", "sqrt") or fixed_power:
+    elif op in ("neg", "abs", "sqrt") or fixed_power:
         dimension = _power_product(none, left, tree[2][1] if fixed_power else (0.5 if op == "sqrt" else 1))
     elif op in ("pow", "spow"):
         dimension, clash = frozenset({(tree, 1.0)}) if left else none, bool(right) and tree[1][0] != "p"

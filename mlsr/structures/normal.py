@@ -252,6 +252,9 @@ def combine(op: str, left: Form, right: Form = ()) -> Form:
         return _exp(left)
     if op in ("log", "sqrt"):
         return _log_or_root(op, left)
+    if op in ("min", "max"):
+        same = left == right and (left == PARAMETER or not _has_free(("sum", left)))
+        return left if same else _atom(op, *sorted((left, right)))
     return left if left == PARAMETER else _atom(op, left)
 
 

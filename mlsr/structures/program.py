@@ -1,5 +1,6 @@
 """Trees as opcodes, and their evaluation."""
 
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -8,9 +9,8 @@ import numpy as np
 
 from mlsr.core import evaluator
 from mlsr.core.linearise import Programs, scratch
-from mlsr.structures.tree import BINARY, LEAVES, UNARY, Tree
-
-_OPCODES = {name: getattr(evaluator, name.upper()) for name in (*BINARY, *UNARY)}
+from mlsr.structures.operators import OPERATORS
+from mlsr.structures.tree import LEAVES, Tree
 
 
 class Program(NamedTuple):
@@ -38,24 +38,40 @@ def _uses(tree: Tree) -> list[int]:
     return _uses(tree[1]) + _uses(tree[2]) if len(tree) == 3 else _uses(tree[1])
 
 
-def _degree(tree: Tree, chosen: set[int]) -> float:
-    """Return the tree's degree as a polynomial in some parameters, or infinity if it is none."""
-    if tree[0] in LEAVES:
-        return tree[0] == "p" and tree[1] in chosen
-    left, right = _degree(tree[1], chosen), _degree(tree[2], chosen) if len(tree) == 3 else 0
-    if tree[0] in ("add", "sub", "neg", "mul"):
-        return left + right if tree[0] == "mul" else max(left, right)
-    return left if (tree[0] == "div" or not left) and not right else np.inf
+def _sides(tree: Tree) -> dict[int, set[int]]:
+    """Map each parameter to the sides of products that it stands on: ``n`` and ``-n`` are those of one product.
+
+    Inside a function or a divisor it stands on side 0, which is its own opposite.
+    """
+    sides: dict[int, set[int]] = defaultdict(set)
+    waiting: list[tuple[Tree, tuple[int, ...]]] = [(tree, ())]
+    n_products = 0
+    while waiting:
+        node, above = waiting.pop()
+        if node[0] == "p":
+            sides[node[1]].update(above)
+        elif node[0] == "mul":
+            n_products += 1
+            waiting += [(node[1], (*above, n_products)), (node[2], (*above, -n_products))]
+        elif node[0] == "div":
+            waiting += [(node[1], above), (node[2], (0,))]
+        elif node[0] not in LEAVES:
+            waiting += [(child, above if node[0] in ("add", "sub", "neg") else (0,)) for child in node[1:]]
+    return sides
 
 
 def linear_parameters(tree: Tree) -> set[int]:
     """Return a set of parameters in which the tree is jointly linear, so that they can be solved for."""
     uses = _uses(tree)
-    chosen = {k for k in _scaling_or_added(tree) if uses.count(k) == 1}
+    chosen = set(_scaling_or_added(tree))
     if len(set(uses)) < len(uses):
-        for k in sorted(set(uses) - chosen):
-            if _degree(tree, chosen | {k}) <= 1:
+        counts, sides = Counter(uses), _sides(tree)
+        chosen = {k for k in chosen if counts[k] == 1}
+        taken = {side for k in chosen for side in sides[k]}
+        for k in sorted(counts.keys() - chosen):
+            if not any(-side in taken or -side in sides[k] for side in sides[k]):
                 chosen.add(k)
+                taken |= sides[k]
     return chosen
 
 
@@ -81,7 +97,7 @@ def _assemble(tree: Tree, in_columns: bool) -> tuple[Program, dict[Tree, int]]:
             right = left if square else emit(node[-1])
             if op in ("pow", "spow") and not square:
                 code.append((evaluator.LOG_ABS, left, left, code[left][3]))
-            code.append((_OPCODES["mul" if square else op], left, right, code[left][3] or code[right][3]))
+            code.append((OPERATORS["mul" if square else op].opcode, left, right, code[left][3] or code[right][3]))
         slots[node] = len(code) - 1
         return len(code) - 1
 

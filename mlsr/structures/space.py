@@ -9,16 +9,17 @@ from typing import Any
 
 import numpy as np
 
+from mlsr.control import ALL_OPERATORS
 from mlsr.core.linearise import Programs
 from mlsr.errors import MlsrError
 from mlsr.structures.normal import FREE, Form, Undefined, combine, normal_form
+from mlsr.structures.operators import SPELLINGS
 from mlsr.structures.program import pack
 from mlsr.structures.spelling import as_tree
 from mlsr.structures.tree import BINARY, Tree, size
 
-OPERATORS = {"+": "add", "-": "sub", "*": "mul", "/": "div", "**": "spow"} | {
-    name: name for name in ("exp", "log", "sqrt", "sin", "cos")
-}
+# What ``operators=`` may name. There, as in the paper, a power is signed.
+SEARCHED = {name: "spow" if name == "**" else SPELLINGS[name].name for name in ALL_OPERATORS}
 LARGEST_SPACE = 600_000
 
 Shape = tuple[Any, ...]  # a node's children; a leaf has none
@@ -34,7 +35,7 @@ class Space:
 
 
 def _by_arity(operators: tuple[str, ...]) -> dict[int, list[str]]:
-    names = [OPERATORS[operator] for operator in operators]
+    names = [SEARCHED[operator] for operator in operators]
     return {arity: chosen for arity in (1, 2) if (chosen := [op for op in names if 1 + (op in BINARY) == arity])}
 
 

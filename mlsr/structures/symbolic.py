@@ -1,11 +1,11 @@
 """Trees as a person would write them: plain powers where the data allow, and SymPy expressions."""
 
-import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
+from mlsr.structures.operators import OPERATORS
 from mlsr.structures.tree import LEAVES, Tree
 
 
@@ -49,26 +49,15 @@ def to_sympy(tree: Tree, columns: Sequence[Any], parameters: Sequence[str]) -> A
     """
     import sympy
 
-    def signed_power(base: Any, exponent: Any) -> Any:
-        # Left to itself, SymPy would rewrite these for complex numbers.
-        return sympy.sign(base, evaluate=False) * sympy.Abs(base, evaluate=False) ** exponent
-
-    functions: dict[str, Callable[..., Any]] = {
-        "x": lambda column: columns[column],
-        "p": lambda parameter: sympy.Symbol(parameters[parameter]),
-        "c": lambda value: sympy.Integer(int(value)) if is_whole(value) else sympy.Float(repr(float(value))),
-        "add": operator.add,
-        "sub": operator.sub,
-        "mul": operator.mul,
-        "div": operator.truediv,
-        "pow": operator.pow,
-        "spow": signed_power,
-        "neg": operator.neg,
-        **{name: getattr(sympy, name) for name in ("exp", "log", "sqrt", "sin", "cos")},
-    }
-
     def convert(node: Tree) -> Any:
-        return functions[node[0]](*(node[1:] if node[0] in LEAVES else map(convert, node[1:])))
+        match node:
+            case ("x", column):
+                return columns[column]
+            case ("p", parameter):
+                return sympy.Symbol(parameters[parameter])
+            case ("c", value):
+                return sympy.Integer(int(value)) if is_whole(value) else sympy.Float(repr(float(value)))
+        return OPERATORS[node[0]].symbolic(sympy, *map(convert, node[1:]))
 
     return convert(tree)
 

@@ -9,11 +9,14 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import reduce
 from typing import Any
 
+from mlsr.structures.operators import OPERATORS
+
 Tree = tuple[Any, ...]
 
 LEAVES = ("x", "p", "c")
-BINARY = ("add", "sub", "mul", "div", "pow", "spow")
-UNARY = ("neg", "exp", "log", "sqrt", "sin", "cos")
+BINARY = tuple(name for name, operator in OPERATORS.items() if operator.arity == 2)
+UNARY = tuple(name for name, operator in OPERATORS.items() if operator.arity == 1)
+_LONGEST_CHAIN = 16
 
 
 def nodes(tree: Tree) -> Iterator[Tree]:
@@ -66,5 +69,8 @@ def renumber(tree: Tree) -> tuple[Tree, tuple[int, ...]]:
 
 
 def total(terms: Iterable[Tree]) -> Tree:
-    """Add up one or more trees."""
-    return reduce(lambda left, right: ("add", left, right), terms)
+    """Add up one or more trees: from left to right, and many in runs, so that the depth grows as their logarithm."""
+    parts = list(terms)
+    if len(parts) > _LONGEST_CHAIN:
+        return total(total(parts[first : first + _LONGEST_CHAIN]) for first in range(0, len(parts), _LONGEST_CHAIN))
+    return reduce(lambda left, right: ("add", left, right), parts)

@@ -25,7 +25,9 @@ TWINS = {
     "pow": np.power,
     "spow": lambda u, w: np.sign(u) * np.abs(u) ** w,
     "neg": np.negative,
-    **{name: getattr(np, name) for name in ("exp", "log", "sqrt", "sin", "cos")},
+    **{name: getattr(np, name) for name in ("exp", "log", "sqrt", "sin", "cos", "abs", "tanh", "arctan")},
+    "min": np.minimum,
+    "max": np.maximum,
 }
 X, A, B = ("x", 0), ("p", 0), ("p", 1)
 LINE = ("add", A, ("mul", B, X))
