@@ -8,11 +8,11 @@ import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.utils import check_random_state
-from sklearn.utils.validation import check_array, check_is_fitted, validate_data
+from sklearn.utils.validation import check_array, check_is_fitted, check_X_y, validate_data
 
 import mlsr
 from mlsr.errors import MlsrError
-from mlsr.formula import quote
+from mlsr.formula import as_frame, quote
 
 
 class MSRRegressor(RegressorMixin, BaseEstimator):
@@ -65,8 +65,8 @@ class MSRRegressor(RegressorMixin, BaseEstimator):
 
     def fit(self, X: Any, y: Any) -> Self:
         """Search for the equation, and return the regressor."""
-        X, y = validate_data(self, X, y, dtype=None, y_numeric=True, ensure_min_samples=2)
-        table, levels = self._table(X)
+        table, levels = self._table(X, y=y, reset=True)
+        _, y = check_X_y(table.drop(columns=levels), y, y_numeric=True, ensure_min_samples=2, estimator=self)
         response = "y"
         while response in table.columns:
             response += "_"
@@ -82,12 +82,17 @@ class MSRRegressor(RegressorMixin, BaseEstimator):
     def predict(self, X: Any) -> np.ndarray:
         """Predict each row, with its group's effects if the group is known."""
         check_is_fitted(self)
-        table, _ = self._table(validate_data(self, X, dtype=None, reset=False))
+        table, _ = self._table(X, reset=False)
         return self.fit_.predict(table, new_groups="population").to_numpy(copy=True)
 
-    def _table(self, X: np.ndarray) -> tuple[pd.DataFrame, list[str]]:
+    def _table(self, X: Any, **checks: Any) -> tuple[pd.DataFrame, list[str]]:
         """Name the columns, make the predictors floats, and list the levels."""
-        names = list(getattr(self, "feature_names_in_", [f"x{position}" for position in range(X.shape[1])]))
+        # One array of floats for all columns would round long labels, and forget a categorical's order.
+        if not hasattr(X, "columns"):
+            X = check_array(X, dtype=object if isinstance(X, list | tuple) else None, estimator=self)
+        validate_data(self, X, skip_check_array=True, **checks)
+        given = pd.DataFrame(X) if isinstance(X, np.ndarray) else as_frame(X)
+        names = list(getattr(self, "feature_names_in_", [f"x{position}" for position in range(given.shape[1])]))
         levels = []
         for group in [] if self.group is None else np.atleast_1d(np.array(self.group, dtype=object)):
             known = -len(names) <= int(group) < len(names) if isinstance(group, Integral) else group in names
@@ -95,7 +100,10 @@ class MSRRegressor(RegressorMixin, BaseEstimator):
                 raise MlsrError(f"group={group!r} is neither a name nor a position among X's columns: {names}.")
             levels.append(names[int(group)] if isinstance(group, Integral) else group)
         searched = [position for position, name in enumerate(names) if name not in levels]
-        table = pd.DataFrame(check_array(X[:, searched], dtype=float), columns=[names[at] for at in searched])
+        predictors = check_array(given.iloc[:, searched], dtype=float, input_name="X", estimator=self)
+        table = pd.DataFrame(predictors, columns=[names[at] for at in searched])
         for name in levels:
-            table[name] = X[:, names.index(name)]
+            table[name] = given.iloc[:, names.index(name)].array
+            if table[name].isna().any():
+                raise MlsrError(f"The group column {name!r} has missing labels. Drop those rows, or label them.")
         return table, levels

@@ -1,5 +1,7 @@
 """The labels of a level's groups or of a predictor's categories, and each row's position among them."""
 
+import unicodedata
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -7,7 +9,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from mlsr.formula.table import column, distinct, listing
+from mlsr.errors import DataError
+from mlsr.formula.table import EXACT_IN_FLOAT, column, distinct, listing
+
+# Unicode's collation, which R uses, puts these signs in this order before the digits and the letters.
+_SIGNS = "\t\n\r _-\u2013\u2014,;:!?.'\"()[]{}@*/\\&#%`^°+±<=>|~\u2212≤≥$£¥€"
+# Letters that sort as accented ones, though Unicode does not decompose them.
+_STROKED = str.maketrans({"ø": "o\u0338", "ł": "l\u0335", "đ": "d\u0335", "æ": "a\u0335e", "œ": "o\u0335e"})
 
 
 @dataclass(frozen=True)
@@ -81,23 +89,52 @@ def combinations(frame: pd.DataFrame, columns: tuple[str, ...]) -> tuple[np.ndar
     return codes, found
 
 
+def _alphabetical(text: str) -> tuple[Any, ...]:
+    """Sort as R does in an English locale: by the letters, then by their accents, then lower case first."""
+    folded = unicodedata.normalize("NFKD", text).casefold().translate(_STROKED)
+    letters = [
+        _SIGNS.index(each) if each in _SIGNS else ord(each) + (0x110000 if each.isalnum() else len(_SIGNS))
+        for each in folded
+        if not unicodedata.combining(each)
+    ]
+    return letters, [unicodedata.combining(each) for each in folded], folded, text.swapcase(), text
+
+
 def _by_type(label: Any) -> tuple[Any, ...]:
-    if isinstance(label, tuple):
-        return ("tuple", *map(_by_type, label))
-    return ("", label) if isinstance(label, int | float) else (type(label).__name__, str(label))
+    return ("", label) if isinstance(label, int | float) else (type(label).__name__, _alphabetical(str(label)))
+
+
+def _ranking(values: pd.Series) -> Callable[[Any], int]:
+    """Give each label of a column its place: a categorical's own, or else that in sorted order."""
+    if hasattr(getattr(values.dtype, "pyarrow_dtype", None), "ordered"):
+        values = values.array.__arrow_array__().to_pandas()
+    if isinstance(values.dtype, pd.CategoricalDtype):
+        labels = values.dtype.categories.tolist()
+    else:
+        labels = distinct(values)[1]
+        try:
+            labels = sorted(labels, key=lambda label: _alphabetical(label) if isinstance(label, str) else label)
+        except TypeError:
+            labels = sorted(labels, key=_by_type)
+    for label in labels:
+        # A round number, such as a concentration of 1e18, is no identifier.
+        if isinstance(label, float) and abs(label) >= EXACT_IN_FLOAT and float(f"{label:.6g}") != label:
+            raise DataError(
+                f"The labels in {values.name!r} are floats as large as {label:.3g}, which have lost their last "
+                "digits, so that different labels may have merged. Read the column as text or as integers."
+            )
+    return {label: place for place, label in enumerate(labels)}.__getitem__
 
 
 def learn_labels(
     name: str, columns: tuple[str, ...], kept: pd.DataFrame, left_out: pd.DataFrame, *, keep_order: bool = False
 ) -> tuple[Labels, np.ndarray]:
-    """Collect and sort the kept rows' labels, and code the rows. ``keep_order`` honours a categorical's order."""
+    """Collect and sort the kept rows' labels, and code the rows."""
     codes, found = combinations(kept, columns)
-    dtype = kept[columns[0]].dtype
-    keys = dtype.categories.get_indexer(found) if keep_order and isinstance(dtype, pd.CategoricalDtype) else found
-    try:
-        order = sorted(range(len(found)), key=keys.__getitem__)
-    except TypeError:
-        order = sorted(range(len(found)), key=lambda position: _by_type(found[position]))
+    ranks = [_ranking(column(kept, each)) for each in columns]
+    parts = found if len(columns) > 1 else [(label,) for label in found]
+    keys = [[rank(part) for rank, part in zip(ranks, label, strict=True)] for label in parts]
+    order = sorted(range(len(found)), key=keys.__getitem__)
     seen = set(found)
     dropped = [label for label in combinations(left_out, columns)[1] if label not in seen] if len(left_out) else []
     return Labels(name, columns, tuple(found[position] for position in order), tuple(dropped)), np.argsort(order)[codes]

@@ -1,6 +1,7 @@
 """Reading a user's table, whatever its library and column types."""
 
 import difflib
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -13,6 +14,11 @@ from mlsr.formula.syntax import quote
 
 _NUMBERS = ("integer", "floating", "mixed-integer-float", "decimal", "boolean", "empty")
 _DATES = ("datetime64", "datetime", "date", "timedelta64", "timedelta", "time", "period")
+# Floats hold every whole number up to this size, and only some beyond it.
+EXACT_IN_FLOAT = 2**53
+# A number as people write it, with a currency, a percent sign, a decimal comma or marks between thousands.
+_SIGNS = r"[-+\u2212()%‰$¢£¥\u20a0-\u20bf\s]*"
+_DRESSED_NUMBER = re.compile(rf"{_SIGNS}(\d{{1,3}}([.,'\u2019\s]\d{{3}})+|\d+|(?=[.,]\d))([.,]\d+)?{_SIGNS}")
 
 
 def as_frame(data: Any) -> pd.DataFrame:
@@ -28,14 +34,14 @@ def as_frame(data: Any) -> pd.DataFrame:
     elif isinstance(data, Mapping):
         try:
             one_row = all(types.is_scalar(value) for value in data.values())
-            frame = pd.DataFrame([dict(data)] if one_row else dict(data))
+            frame = pd.DataFrame([dict(data)] if one_row else {name: _exact(data[name]) for name in data})
         except (TypeError, ValueError) as error:
             raise DataError(f"The dict is not a table of equally long columns: {error}") from error
     elif hasattr(data, "get_columns"):
         # Column by column, since polars' own conversion needs pyarrow.
-        frame = pd.DataFrame({column.name: _from_polars(column) for column in data.get_columns()})
+        frame = pd.DataFrame({column.name: _exact(column) for column in data.get_columns()})
     elif hasattr(data, "to_pandas") and hasattr(data, "columns"):
-        frame = data.to_pandas()
+        frame = data.to_pandas(**({"integer_object_nulls": True} if _library(data) == "pyarrow" else {}))
     else:
         raise DataError(
             f"The data must be a pandas or polars DataFrame or a dict of columns, not a {type(data).__name__}."
@@ -45,10 +51,28 @@ def as_frame(data: Any) -> pd.DataFrame:
     return frame.set_axis([str(name) for name in frame.columns], axis=1)
 
 
-def _from_polars(source: Any) -> Any:
-    if type(source.dtype).__name__ == "Enum":
-        return pd.Categorical(source.to_numpy(), categories=source.dtype.categories.to_list())
-    return source.to_numpy()
+def _library(value: Any) -> str:
+    return type(value).__module__.partition(".")[0]
+
+
+def _exact(source: Any) -> Any:
+    """Hand a column to pandas, which left alone makes floats of whole numbers as soon as one is missing."""
+    if _library(source) == "polars":
+        if type(source.dtype).__name__ == "Enum":
+            return pd.Categorical(source.to_numpy(), categories=source.dtype.categories.to_list())
+        if not source.dtype.is_integer() or not (source.has_nulls() or str(source.dtype).endswith("128")):
+            return source.to_numpy()
+        source = source.to_list()
+    elif _library(source) == "pyarrow":
+        return source.to_pandas(integer_object_nulls=True).array
+    elif isinstance(source, np.ma.MaskedArray):
+        source = source.tolist()
+    if isinstance(source, list | tuple):
+        kind = types.infer_dtype(source, skipna=True)
+        long = kind == "mixed-integer-float" and any(isinstance(v, int) and abs(v) > EXACT_IN_FLOAT for v in source)
+        if (long or kind == "integer") and pd.Series(source).dtype.kind == "f":
+            return np.array(source, dtype=object)
+    return source
 
 
 def nearest(name: str, names: Any, cutoff: float = 0.6) -> str | None:
@@ -124,10 +148,17 @@ def spells_numbers(values: pd.Series) -> bool:
     return not np.isnan(_parsed(distinct(values)[1])).any()
 
 
+def non_numbers(values: pd.Series) -> list[Any]:
+    """List the distinct labels of a column that cannot be read as numbers, in order of appearance."""
+    labels = distinct(values)[1]
+    return [labels[position] for position in np.flatnonzero(np.isnan(_parsed(labels)))]
+
+
 def mostly_numbers(values: pd.Series) -> bool:
-    """Tell whether a text column is a numeric one spoilt by a few words, such as "n/a"."""
-    words = np.isnan(_parsed(distinct(values)[1]))
-    return bool(0 < words.sum() < len(words) / 2)
+    """Tell whether a text column is a numeric one, spoilt by a few words such as "n/a" or written as "27%"."""
+    unread = non_numbers(values)
+    n_words = sum(not _DRESSED_NUMBER.fullmatch(str(label)) for label in unread)
+    return bool(unread) and n_words < len(distinct(values)[1]) / 2
 
 
 def numbers(values: pd.Series, remedy: str = "") -> np.ndarray:
@@ -145,6 +176,8 @@ def numbers(values: pd.Series, remedy: str = "") -> np.ndarray:
     if np.isnan(parsed).any():
         first = labels[int(np.argmax(np.isnan(parsed)))]
         mend = "Correct such values, or mark them as missing." if np.isfinite(parsed).any() else ""
+        if _DRESSED_NUMBER.fullmatch(str(first)):
+            mend = "Write plain numbers, with a decimal point and no unit or mark between thousands."
         message = f"The column {values.name!r} must hold numbers, but holds text, first {first!r}."
         raise DataError(" ".join(filter(None, [message, mend, remedy])))
     return np.append(parsed, np.nan)[codes]
