@@ -73,10 +73,11 @@ class Runner:
         self._remote: _Remote | None = None
         self._threads = executor if isinstance(executor, ThreadPoolExecutor) else None
         if isinstance(executor, Executor):
+            # An executor has no public size. One that lacks this private name is taken to have n_jobs workers.
             self.workers = getattr(executor, "_max_workers", self.workers)
             self._remote = None if self._threads else _Remote(executor, None)
         elif hasattr(executor, "scatter") and hasattr(executor, "get_executor"):
-            self.workers = max(1, sum(executor.nthreads().values()))
+            self.workers = sum(executor.nthreads().values()) or self.workers
             self._remote = _Remote(executor.get_executor(pure=False), executor)
         elif executor is not None:
             raise MlsrError(
@@ -248,12 +249,17 @@ class _Remote:
         if parcel is None or (self.client is not None and parcel.payload.status != "finished"):
             payload = pickle.dumps(shared, pickle.HIGHEST_PROTOCOL)
             if self.client is not None:
+                if not self.client.nthreads():
+                    # Data needs a worker to hold it, and an adaptive cluster starts workers only for tasks.
+                    self.executor.submit(int).result()
                 payload = self.client.scatter(payload, hash=False)
             parcel = _Parcel(shared, uuid.uuid4().hex, payload)
         _keep_newest(self.parcels, id(shared), parcel)
         return parcel
 
     def map(self, function: Task, shared: Any, items: list[Any], workers: int, report: Report) -> list[Any]:
+        if self.client is not None:
+            workers = max(workers, sum(self.client.nthreads().values()))  # the cluster may have grown
         step = -(-len(items) // (workers * BATCHES_PER_WORKER))
         results: list[Any] = [None] * len(items)
         running: dict[Future[Any], tuple[int, int]] = {}

@@ -139,6 +139,20 @@ def test_dask_is_sent_the_data_again_when_every_copy_is_lost(client):
         assert runner.map(operator.getitem, shared, [0, 1]) == shared
 
 
+def test_an_adaptive_cluster_may_start_with_no_workers():
+    options = {"n_workers": 0, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+    with LocalCluster(**options, silence_logs=50) as cluster, Client(cluster) as empty:
+        cluster.adapt(minimum=0, maximum=2, interval="200ms")
+        with Runner(executor=empty) as runner:
+            assert runner.map(operator.mul, 3, range(20)) == list(range(0, 60, 3))
+
+
+@pytest.mark.parametrize("kind", [ThreadPoolExecutor, ProcessPoolExecutor])
+def test_the_standard_pools_still_tell_their_size(kind):
+    with kind(7) as pool:
+        assert Runner(1, executor=pool).workers == 7
+
+
 def test_a_search_and_its_cross_validation_on_dask_equal_those_in_one_thread(client, monkeypatch):
     problem = "circumference ~ sr(age) | Tree", mlsr.datasets.load("Orange")
     expected = mlsr.cross_validate(*problem, folds=2, effort=0.05, n_jobs=1)

@@ -1,20 +1,28 @@
-"""How kernels are compiled and cached."""
+"""How kernels are compiled and cached. With ``NUMBA_DISABLE_JIT=1`` they run as plain Python.
+
+numba has no public way to watch a callee's file, to leave out reference counts, or to compile a helper once for all
+constants. The private names for these stand only here; pyproject.toml bounds numba's version, and
+tests/core/test_jit.py checks that each still has its effect.
+"""
 
 import hashlib
+import math
 import sys
 from collections.abc import Callable
-from functools import cache
+from functools import cache, wraps
 from pathlib import Path
-from types import ModuleType
+from types import ModuleType, SimpleNamespace
 from typing import Any
 
 import numba
+import numpy as np
 from numba.core.caching import FunctionCache, NullCache
 from numba.core.types import unliteral
 from numba.extending import intrinsic
 
 # Plain fastmath would also delete the tests for NaN and infinity.
 _OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": {"contract"}, "no_cfunc_wrapper": True}
+_DISABLED = bool(numba.config.DISABLE_JIT)  # type: ignore[attr-defined]
 
 
 @cache
@@ -48,8 +56,35 @@ class _Cache(FunctionCache):
         return compiled
 
 
+@cache
+def _quiet_math() -> SimpleNamespace:
+    """Return ``math`` as compiled code has it: outside its domain, a function gives NaN or infinity and no error."""
+    from scipy.special import gammaln
+
+    names = ("exp", "expm1", "log", "log1p", "log2", "log10", "sqrt", "sin", "cos", "tan", "sinh", "cosh")
+    return SimpleNamespace(**vars(math) | {name: getattr(np, name) for name in names} | {"lgamma": gammaln})
+
+
+def _interpreted(function: Any) -> Callable[..., Any]:
+    """Give a function the arithmetic of compiled code, in which a division by zero is silent and infinite."""
+    if function.__globals__.get("math") is math:
+        function.__globals__["math"] = _quiet_math()
+
+    def as_numpy(value: Any) -> Any:
+        return np.float64(value) if type(value) is float else value
+
+    @wraps(function)
+    def run(*arguments: Any, **named: Any) -> Any:
+        with np.errstate(all="ignore"):
+            return as_numpy(function(*map(as_numpy, arguments), **named))
+
+    return run
+
+
 def kernel(function: Callable[..., Any]) -> Any:
     """Compile a function that Python calls. It releases the GIL, and is cached on disk."""
+    if _DISABLED:
+        return _interpreted(function)
     dispatcher = numba.njit(nogil=True, **_OPTIONS)(function)
     try:
         dispatcher._cache = _Cache(function)
@@ -60,6 +95,9 @@ def kernel(function: Callable[..., Any]) -> Any:
 
 def _marker(attribute: str) -> Callable[[], None]:
     """Make a statement that gives the function that it stands in an LLVM attribute."""
+
+    if _DISABLED:
+        return lambda: None
 
     def mark(context: Any, builder: Any, *_: Any) -> Any:
         builder.function.attributes.add(attribute)
@@ -76,6 +114,8 @@ vector = _marker("noinline")
 
 
 def _internal(function: Callable[..., Any], **options: Any) -> Any:
+    if _DISABLED:
+        return _interpreted(function)
     settings: dict[str, Any] = _OPTIONS | {"_nrt": False, "no_cpython_wrapper": True} | options
     dispatcher: Any = numba.njit(**settings)(function)
     resolve = dispatcher.get_call_template
