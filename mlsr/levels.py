@@ -34,7 +34,7 @@ def icc(formula: str, data: Any, *, missing: str = "drop", family: str = "gaussi
     float
         The analysis-of-variance estimate, which is negative when groups differ less than chance would make them.
     """
-    return icc_by_level(build_spec(formula, data, kind="linear", missing=missing, family=family))[-1][1]
+    return icc_by_level(build_spec(formula, data, kind="predictors", missing=missing, family=family))[-1][1]
 
 
 def mlicc(
@@ -62,7 +62,7 @@ def mlicc(
     float
         Near 0 if rows with similar predictors are alike in all groups; near 1 if only their group sets them apart.
     """
-    spec = build_spec(formula, data, kind="linear", missing=missing, family=family, context=context)
+    spec = build_spec(formula, data, kind="predictors", missing=missing, family=family, context=context)
     return mlicc_of(spec, Settings(seed=seed).seed)
 
 

@@ -49,10 +49,10 @@ def _candidates(formula: str, frame: pd.DataFrame, weights: Any) -> list[str]:
 def _measure(question: _Question, name: str) -> tuple[Any, ...]:
     formula, frame = question.formula, question.frame
     try:
-        spec = build_spec(with_level(formula, name, frame), frame, kind="linear", **question.spec_options)
+        spec = build_spec(with_level(formula, name, frame), frame, kind="predictors", **question.spec_options)
     except MlsrError as error:
         # A fault of the formula or of another column is raised here, and not blamed on this candidate.
-        build_spec(with_level(formula, None, frame), frame, kind="linear", **question.spec_options)
+        build_spec(with_level(formula, None, frame), frame, kind="predictors", **question.spec_options)
         codes, labels = distinct(column(frame, name))
         return np.nan, np.nan, np.nan, len(labels), int((codes >= 0).sum()), str(error)
     icc = icc_by_level(spec)[0][1]

@@ -1,72 +1,128 @@
-"""Linear terms such as ``a*b`` expanded and coded by formulaic.
+"""R's algebra of model terms: what ``a*b``, ``(a + b)^2`` and ``- 1`` expand to, and how factors are coded in them."""
 
-Formulaic evaluates what it is given, so it sees only the aliases v0, v1, ... and never the user's text or rows.
-"""
-
+import itertools
 import math
-import re
-from collections.abc import Callable
-from functools import lru_cache
-
-import pandas as pd
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 
 from mlsr.errors import FormulaError
-from mlsr.formula.parts import Terms
 from mlsr.formula.syntax import Node
 
-MAX_COLUMNS = 500
+MAX_COLUMNS = 2_000
 
-# For each column, its factors: the variable, and the category that it indicates if it has any.
-Product = tuple[tuple[Node, int | None], ...]
+# The summands of a right-hand side, each with whether it is added.
+Terms = list[tuple[bool, Node]]
+# The variables of a main effect or an interaction.
+Term = tuple[Node, ...]
+# One column: each of its variables, with the category or the degree that it takes from it.
+Product = tuple[tuple[Node, int], ...]
 
 
-def expand(terms: Terms, n_categories: Callable[[Node], int]) -> list[Product]:
-    """List the treatment-coded columns of linear terms, without the intercept.
+@dataclass(frozen=True)
+class Expansion:
+    """The terms of a linear model: main effects first, then interactions by their order."""
 
-    ``n_categories`` counts a variable's categories, and gives 0 for a numeric one.
+    terms: tuple[Term, ...]
+    intercept: bool
+
+
+def expand(summands: Terms) -> Expansion:
+    """Carry out the operators of linear terms."""
+    reader = _Reader()
+    found = sorted(reader.total(summands, True), key=len)
+    variables = list(reader.variables)
+    return Expansion(tuple(tuple(variables[place] for place in sorted(term)) for term in found), reader.intercept)
+
+
+def products(model: Expansion, width: Callable[[Node], int], is_factor: Callable[[Node], bool]) -> list[Product]:
+    """List a model's columns as R's ``model.matrix`` does, without the intercept.
+
+    A factor loses its first category in a term if the rest of that term is part of an earlier one. Without an
+    intercept, the first factor that would lose it keeps it. ``width`` counts a variable's categories or columns.
     """
-    aliases: dict[Node, int] = {}
-    written = [("+" if added else "-", *_alias(term, aliases)) for added, term in terms]
-    _check_size(sum(count for _, _, count in written))
-    text = " ".join(["1", *(f"{sign} {term}" for sign, term, _ in written)])
-    variables = list(aliases)
-    coded = _code(text, tuple(n_categories(node) for node in variables))
-    return [tuple((variables[alias], category) for alias, category in product) for product in coded]
+    found: list[Product] = []
+    has_constant = model.intercept
+    for place, term in enumerate(model.terms):
+        choices = []
+        for node in term:
+            rest = set(term) - {node}
+            contrasted = is_factor(node) and (not rest or any(map(rest.issubset, model.terms[:place])))
+            if contrasted and not has_constant:
+                contrasted, has_constant = False, True
+            choices.append([(node, choice) for choice in range(contrasted, width(node))])
+        _check_size(len(found) + math.prod(map(len, choices)))
+        found += [product[::-1] for product in itertools.product(*choices[::-1])]
+    return found
 
 
 def _check_size(count: int) -> None:
     if count > MAX_COLUMNS:
         raise FormulaError(
-            f"The linear terms would make more than {MAX_COLUMNS} columns, the limit. Use fewer interactions; a "
+            f"The linear terms would make more than {MAX_COLUMNS:,} columns, the limit. Use fewer interactions; a "
             "column with many labels belongs after |, as a level."
         )
 
 
-def _alias(node: Node, aliases: dict[Node, int]) -> tuple[str, int]:
-    """Rewrite a term in aliases, and bound the number of terms that it expands to."""
-    if node.kind in ("name", "call"):
-        return f"v{aliases.setdefault(node, len(aliases))}", 1
-    if node.kind not in ("+", "-", "*", ":", "/") or any(child.kind == "number" for child in node.children):
-        raise FormulaError(f"{node.text!r} is not a term. Arithmetic goes inside I(), as in I(x**2).")
-    (left, on_left), (right, on_right) = (_alias(child, aliases) for child in node.children)
-    count = {":": on_left * on_right, "*": on_left * on_right + on_left + on_right}.get(node.kind, on_left + on_right)
-    return f"({left} {node.kind} {right})", count
+_Sets = list[frozenset[int]]
 
 
-@lru_cache(maxsize=64)
-def _code(text: str, counts: tuple[int, ...]) -> list[list[tuple[int, int | None]]]:
-    from formulaic import Formula
-    from formulaic.errors import FormulaicError
+def _distinct(terms: Iterable[frozenset[int]]) -> _Sets:
+    found: dict[frozenset[int], None] = {}
+    for term in terms:
+        found[term] = None
+        _check_size(len(found))
+    return list(found)
 
-    try:
-        formula = Formula(text)
-    except (FormulaicError, TypeError) as error:
-        raise FormulaError("The linear terms cancel inside an interaction. Write each term out.") from error
-    used = [[counts[int(factor.expr[1:])] for factor in term.factors if factor.expr != "1"] for term in formula]
-    _check_size(sum(math.prod(max(count, 1) for count in term) for term in used) - 1)
-    # Coding an interaction visits every subset of its categorical factors.
-    _check_size(max(2 ** sum(count > 0 for count in term) for term in used))
-    row = {f"v{alias}": pd.Categorical([0], range(count)) if count else [1.0] for alias, count in enumerate(counts)}
-    names = formula.get_model_matrix(pd.DataFrame(row), context={}, output="numpy").model_spec.column_names
-    factors = [re.findall(r"v(\d+)(?:\[(?:T\.)?(\d+)\])?", name) for name in names if name != "Intercept"]
-    return [[(int(alias), int(category) if category else None) for alias, category in found] for found in factors]
+
+def _interact(left: _Sets, right: _Sets) -> _Sets:
+    return _distinct(one | other for one in left for other in right)
+
+
+class _Reader:
+    """Reads terms as sets of variables, which it numbers in order of appearance."""
+
+    def __init__(self) -> None:
+        self.variables: dict[Node, int] = {}
+        self.intercept = True
+
+    def total(self, summands: Terms, adding: bool) -> _Sets:
+        found: _Sets = []
+        for added, node in summands:
+            terms = self.read(node, added == adding)
+            found = _distinct(found + terms) if added else [term for term in found if term not in terms]
+        return found
+
+    def read(self, node: Node, adding: bool) -> _Sets:
+        if node.kind in ("name", "call"):
+            return [frozenset([self.variables.setdefault(node, len(self.variables))])]
+        if node.kind == "number" and float(node.value) in (0, 1):
+            self.intercept = adding == bool(float(node.value))
+            return []
+        if node.kind in ("+", "-", "neg"):
+            last = len(node.children) - 1
+            return self.total([(node.kind == "+" or k < last, child) for k, child in enumerate(node.children)], adding)
+        if node.kind == "**":
+            return self._power(node, adding)
+        if node.kind not in ("*", ":", "/", "%in%") or any(child.kind == "number" for child in node.children):
+            raise FormulaError(f"{node.text!r} is not a term. Arithmetic goes inside I(), as in I(x^2).")
+        left, right = (self.read(child, adding) for child in node.children)
+        if not left or not right:
+            raise FormulaError(f"One side of {node.text} cancels to nothing. Write each term out.")
+        if node.kind == "/":
+            return _distinct(left + _interact([frozenset().union(*left)], right))
+        if node.kind == "%in%":
+            return _interact(left, [frozenset().union(*right)])
+        return _distinct((left + right if node.kind == "*" else []) + _interact(left, right))
+
+    def _power(self, node: Node, adding: bool) -> _Sets:
+        base, order = self.read(node.children[0], adding), node.children[1]
+        # R reads x^2 as x, which nobody who writes it means.
+        if len(base) < 2 or order.kind != "number" or not float(order.value).is_integer() or float(order.value) < 1:
+            raise FormulaError(
+                f"Among terms, a power crosses a sum with itself, as in (a + b)^2. Arithmetic goes inside I(): write "
+                f"I({node.text})."
+            )
+        found = base
+        for _ in range(min(int(float(order.value)), len(base)) - 1):
+            found = _interact(base, found)
+        return found

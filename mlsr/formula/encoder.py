@@ -1,7 +1,7 @@
 """Everything needed to turn a new table into a fitted model's arrays."""
 
 import warnings
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -11,10 +11,12 @@ import pandas as pd
 
 from mlsr.errors import DataError, MlsrWarning
 from mlsr.formula import storage
+from mlsr.formula.aliasing import Dependence
+from mlsr.formula.centring import GroupMeans
 from mlsr.formula.labels import Labels
 from mlsr.formula.response import Response, read_weights
 from mlsr.formula.table import as_frame, column, listing, numbers
-from mlsr.formula.transforms import Recipe, compute, leaves, symbolic
+from mlsr.formula.transforms import CENTRING, LEAVES, Recipe, compute, leaves, symbolic
 
 
 @dataclass(frozen=True)
@@ -32,12 +34,15 @@ class Rows:
     complete
         ``(n,)`` False where an input is missing, so that the prediction is NaN. A complete row whose prediction is
         not finite is a point where the equation is undefined.
+    estimable
+        ``(n,)`` False where the prediction would need the coefficient of an aliased column, so that it is NaN too.
     """
 
     index: pd.Index
     x: np.ndarray
     codes: tuple[np.ndarray, ...]
     complete: np.ndarray
+    estimable: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -51,9 +56,13 @@ class Encoder:
     factors
         The categories of each categorical predictor, the reference first.
     levels
-        The groups of each level, outermost first.
+        The groups of each level, in the order of ``ModelSpec.levels``.
     response
         How to compute ``y`` and the weights.
+    centres
+        The groups' means behind ``within()`` and ``between()``.
+    aliased, dependences
+        The names of the columns that were left out because others span them, and how they do.
     """
 
     names: tuple[str, ...]
@@ -61,6 +70,9 @@ class Encoder:
     factors: tuple[Labels, ...]
     levels: tuple[Labels, ...]
     response: Response
+    centres: tuple[GroupMeans, ...] = ()
+    aliased: tuple[str, ...] = ()
+    dependences: tuple[Dependence, ...] = ()
 
     def encode(self, data: Any, *, groups: str = "known", needed: Iterable[int] | None = None) -> Rows:
         """Encode a new table, keeping every row.
@@ -78,14 +90,20 @@ class Encoder:
         """
         frame = as_frame(data)
         wanted = range(len(self.recipes)) if needed is None else sorted(needed)
-        inputs = self.read(frame, wanted)
+        read = self._reader(frame)
         complete = np.ones(len(frame), dtype=bool)
-        for values in inputs.values():
-            complete &= ~np.isnan(values)
-        x = np.full((len(self.recipes), len(frame)), np.nan)
+        for leaf in self._leaves(wanted):
+            complete &= ~np.isnan(read(leaf))
+        x = np.empty((len(self.recipes), len(frame)))
+        x[sorted(set(range(len(x))) - set(wanted))] = np.nan
         for position in wanted:
-            x[position] = compute(self.recipes[position], inputs.__getitem__)
+            x[position] = compute(self.recipes[position], read)
             x[position, np.isinf(x[position])] = np.nan
+        estimable = np.ones(len(frame), dtype=bool)
+        for each in self.dependences:
+            # A table without the aliased column leaves it to follow from the others.
+            if set(self._columns(each.recipe)) <= set(frame.columns):
+                estimable &= ~each.broken(compute(each.recipe, read), x)
         codes = []
         for level in self.levels:
             if groups == "ignore":
@@ -106,7 +124,7 @@ class Encoder:
             elif unseen and level.retyped(unseen):
                 warnings.warn(level.describe_unseen(unseen, "group"), MlsrWarning, stacklevel=5)
             codes.append(found)
-        return Rows(frame.index, x, tuple(codes), complete)
+        return Rows(frame.index, x, tuple(codes), complete, estimable)
 
     def encode_response(self, data: Any, weights: Any = None) -> tuple[np.ndarray, np.ndarray]:
         """Return a table's ``y`` and weights as in ``ModelSpec``, for every row, NaN where missing or undefined.
@@ -119,10 +137,17 @@ class Encoder:
         y, found = self.response.encode(frame, read_weights(weights, frame))
         return np.where(np.isinf(y), np.nan, y), found
 
+    def encode_extras(self, data: Any) -> tuple[np.ndarray | None, np.ndarray | None]:
+        """Return a table's times and censoring as in ``ModelSpec``, for every row, NaN where missing.
+
+        A table without the column of censoring is uncensored.
+        """
+        return self.response.encode_extras(as_frame(data))
+
     def inputs(self, needed: Iterable[int] | None = None) -> list[str]:
         """List the table's columns behind some rows of ``x``; behind all of them by default."""
-        found = self._leaves(range(len(self.recipes)) if needed is None else needed)
-        return list(dict.fromkeys(leaf[1] if leaf[0] == "column" else self.factors[leaf[1]].name for leaf in found))
+        positions = range(len(self.recipes)) if needed is None else needed
+        return list(dict.fromkeys(name for position in positions for name in self._columns(self.recipes[position])))
 
     def symbols(self) -> list[str]:
         """List the names of the symbols in ``expressions()``, which no parameter may take."""
@@ -149,16 +174,35 @@ class Encoder:
     def _leaves(self, positions: Iterable[int]) -> list[Recipe]:
         return list(dict.fromkeys(leaf for position in positions for leaf in leaves(self.recipes[position])))
 
+    def _columns(self, recipe: Recipe) -> Iterator[str]:
+        for leaf in leaves(recipe):
+            if leaf[0] in CENTRING:
+                yield from (*self._columns(self.centres[leaf[1]].recipe), *self.centres[leaf[1]].groups.columns)
+            else:
+                yield leaf[1] if leaf[0] == "column" else self.factors[leaf[1]].name
+
     def name_of(self, leaf: Recipe) -> str:
-        """Name a column or an indicator."""
+        """Name a column, an indicator, or a column's part within or between groups."""
+        if leaf[0] in CENTRING:
+            return self.centres[leaf[1]].name_of(leaf[0])
         return leaf[1] if leaf[0] == "column" else indicator_name(self.factors[leaf[1]], leaf[2])
 
     def sources(self) -> list[Recipe]:
         """List the columns and indicators that are not themselves rows of ``x``, as ``x`` in ``log(x)`` is not."""
-        return [leaf for leaf in self._leaves(range(len(self.recipes))) if leaf not in self.recipes]
+        rows = {recipe for recipe in self.recipes if recipe[0] in LEAVES}
+        return [leaf for leaf in self._leaves(range(len(self.recipes))) if leaf not in rows]
 
     def read(self, frame: pd.DataFrame, positions: Iterable[int]) -> dict[Recipe, np.ndarray]:
         """Return a table's values of the columns and indicators behind some rows of ``x``."""
+        return self.read_leaves(frame, self._leaves(positions))
+
+    def read_leaves(self, frame: pd.DataFrame, wanted: Iterable[Recipe]) -> dict[Recipe, np.ndarray]:
+        """Return a table's values of some columns and indicators."""
+        read = self._reader(frame)
+        return {leaf: read(leaf) for leaf in wanted}
+
+    def _reader(self, frame: pd.DataFrame) -> Callable[[Recipe], np.ndarray]:
+        """Make the function from a leaf to its values. Indicators can be many, so each is made when it is asked for."""
 
         @cache
         def categories(position: int) -> np.ndarray:
@@ -169,14 +213,22 @@ class Encoder:
                 raise DataError(f"{factor.describe_unseen(unseen, 'category')} {remedy}")
             return codes
 
-        return {
-            leaf: numbers(column(frame, leaf[1]))
-            if leaf[0] == "column"
-            else np.where(categories(leaf[1]) < 0, np.nan, categories(leaf[1]) == leaf[2])
-            for leaf in self._leaves(positions)
-        }
+        @cache
+        def numeric(leaf: Recipe) -> np.ndarray:
+            if leaf[0] == "column":
+                return numbers(column(frame, leaf[1]))
+            return self.centres[leaf[1]].read(leaf[0], frame, numeric)
+
+        def read(leaf: Recipe) -> np.ndarray:
+            if leaf[0] != "is":
+                return numeric(leaf)
+            values = (categories(leaf[1]) == leaf[2]).astype(float)
+            values[categories(leaf[1]) < 0] = np.nan
+            return values
+
+        return read
 
 
 def indicator_name(factor: Labels, category: int) -> str:
-    """Name the indicator of a category; ``T.`` marks a contrast with the reference, as in formulaic."""
+    """Name the indicator of a category; ``T.`` marks a contrast with the reference."""
     return f"{factor.name}[{'T.' if category else ''}{factor.values[category]}]"

@@ -8,9 +8,10 @@ import pandas as pd
 
 from mlsr.errors import DataError, FormulaError
 from mlsr.formula.labels import Labels, learn_labels
+from mlsr.formula.learner import Learner
 from mlsr.formula.syntax import Node
 from mlsr.formula.table import column, kind_of, listing, n_rows, numbers, spells_numbers
-from mlsr.formula.transforms import Learner, Recipe, compute
+from mlsr.formula.transforms import CENTRING, Recipe, compute
 
 FAMILIES = ("gaussian", "poisson", "negative_binomial", "binomial")
 
@@ -29,6 +30,8 @@ class Response:
         The two labels of a binomial response, if it has any; the second is the success.
     weights
         The column of weights, if they came from one.
+    serial, censored
+        The columns of times and of censoring, if the model has them.
     """
 
     name: str
@@ -36,6 +39,8 @@ class Response:
     recipes: tuple[Recipe, ...]
     classes: Labels | None = None
     weights: str | None = None
+    serial: str | None = None
+    censored: str | None = None
 
     def encode(self, frame: pd.DataFrame, weights: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
         """Return ``y`` and its weights for every row, NaN where missing, checked for the family."""
@@ -67,6 +72,20 @@ class Response:
             remedy = "For a rate, model the count with offset(log(exposure)); otherwise use family='gaussian'."
             _check_counts(y, f"The {self.family} response {self.name} is a count, and", remedy)
         return y, weights
+
+    def encode_extras(self, frame: pd.DataFrame) -> tuple[np.ndarray | None, np.ndarray | None]:
+        """Return every row's time and censoring as floats, NaN where missing, or None for what the model lacks."""
+        times = censoring = None
+        if self.serial is not None:
+            times = numbers(column(frame, self.serial), "serial= names the time of each row.")
+            _refuse(np.isinf(times), times, f"The times in {self.serial!r} must be finite", "Drop those rows.")
+        if self.censored is not None:
+            meaning = "Use -1, 0 or 1 where the true value is below, at or above the recorded one."
+            given = self.censored in frame.columns
+            censoring = numbers(column(frame, self.censored), meaning) if given else np.zeros(len(frame))
+            bad = ~np.isin(censoring, (-1, 0, 1)) & ~np.isnan(censoring)
+            _refuse(bad, censoring, f"The column {self.censored!r} must hold codes of censoring", meaning)
+        return times, censoring
 
 
 def check_weights(weights: np.ndarray) -> np.ndarray:
@@ -129,6 +148,8 @@ def learn_response(node: Node, family: str, learner: Learner, left_out: pd.DataF
             return Response(node.label, family, (), classes, named)
     if any(inner.calls("cbind") for piece in pieces for inner in piece.walk()):
         raise FormulaError("cbind(successes, failures) must be the whole left-hand side.")
+    if any(inner.calls(*CENTRING) for inner in node.walk()):
+        raise FormulaError("within() and between() are for predictors. Model the groups' means with (1 | g).")
     recipes = tuple(learner.recipe(piece) for piece in pieces)
     for recipe, piece in zip(recipes, pieces, strict=True):
         learner.values(recipe, piece.label)

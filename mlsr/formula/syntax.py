@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from mlsr.errors import FormulaError
 
@@ -16,21 +16,25 @@ _TOKEN = re.compile(
       | (?P<name>{NAME.pattern})
       | (?P<quoted>`(?:[^`]|``)+`)
       | (?P<string>"[^"]*"|'[^']*')
-      | (?P<operator>\*\*|[<>=!]=|[-+*/:~|(),=<>])
+      | (?P<operator>\*\*|\|\||%in%|[<>=!]=|[-+*/^:~|(),=<>])
       | (?P<other>\S)""",
     re.VERBOSE,
 )
 COMPARISONS = ("<", "<=", ">", ">=", "==", "!=")
-_BINDING = {"~": 1, "|": 2, **dict.fromkeys(COMPARISONS, 3), "+": 4, "-": 4, "*": 5, "/": 5, ":": 7, "**": 8}
-_SIGN_BINDING = 6
+BARS = ("|", "||")
+_RANKS = (("~",), BARS, COMPARISONS, ("+", "-"), ("*", "/"), ("%in%",), (":",), ("**", "^"))
+_BINDING = {operator: rank for rank, operators in enumerate(_RANKS, 1) for operator in operators}
+_SIGN_BINDING = _BINDING["*"]
+_FLAGS = {**dict.fromkeys(("TRUE", "True", "T"), "TRUE"), **dict.fromkeys(("FALSE", "False", "F"), "FALSE")}
 
 
 @dataclass(frozen=True)
 class Node:
     """A piece of a formula; two are equal when they differ at most in spacing and brackets.
 
-    ``kind`` is ``name``, ``number``, ``string``, ``dot``, ``call``, ``keyword``, ``neg`` or a binary operator.
-    ``value`` holds the name or the literal, and ``text`` the piece as the user wrote it.
+    ``kind`` is ``name``, ``number``, ``string``, ``flag``, ``dot``, ``call``, ``keyword``, ``neg`` or a binary
+    operator, with ``**`` for ``^`` too. ``value`` holds the name or the literal, and ``text`` the piece as the user
+    wrote it, without the brackets round it that ``bracketed`` records.
     """
 
     kind: str
@@ -38,6 +42,12 @@ class Node:
     children: tuple["Node", ...] = ()
     text: str = field(default="", compare=False)
     depth: int = field(default=1, compare=False)
+    bracketed: bool = field(default=False, compare=False)
+
+    @property
+    def spelt(self) -> str:
+        """The text with its brackets."""
+        return f"({self.text})" if self.bracketed else self.text
 
     @property
     def label(self) -> str:
@@ -72,13 +82,19 @@ def variable(name: str) -> Node:
 
 
 def summands(node: Node) -> list[tuple[bool, Node]]:
-    """Split a sum into its terms, each with whether it is added."""
-    if node.kind in ("+", "-"):
-        right = summands(node.children[1])
-        return summands(node.children[0]) + [(added == (node.kind == "+"), term) for added, term in right]
-    if node.kind == "neg":
-        return [(not added, term) for added, term in summands(node.children[0])]
-    return [(True, node)]
+    """Split a sum into its terms, each with whether it is added.
+
+    A difference in brackets stays whole, since it removes terms only from those inside the brackets.
+    """
+    if node.kind not in ("+", "-", "neg"):
+        return [(True, node)]
+    found = []
+    for place, child in enumerate(node.children, 1):
+        inner, adding = summands(child), node.kind == "+" or place < len(node.children)
+        if child.bracketed and not all(added for added, _ in inner):
+            inner = [(True, child)]
+        found += [(added == adding, term) for added, term in inner]
+    return found
 
 
 def check_text(text: object) -> None:
@@ -119,8 +135,6 @@ class _Parser:
     def complaint(self, expected: str) -> FormulaError:
         if self.next is None:
             return FormulaError(f"The formula ends where {expected} should follow: {self.text[-60:]!r}.")
-        if self.peek() == "^":
-            return FormulaError("Write a power with **, not ^: I(x**2) as a term, and x**2 in an equation.")
         start = self.next.start()
         return FormulaError(
             f"Expected {expected} but found {self.peek()[:30]!r} at character {start + 1} of the formula, after "
@@ -141,6 +155,7 @@ class _Parser:
         left = self.operand(start)
         while _BINDING.get(operator := self.peek(), 0) > floor:
             self.take()
+            operator = "**" if operator == "^" else operator
             right = self.expression(_BINDING[operator] - (operator == "**"))
             left = self.node(start, operator, "", left, right)
         self.nesting -= 1
@@ -157,7 +172,7 @@ class _Parser:
         if word == "(":
             inner = self.expression(0)
             self.close()
-            return inner
+            return replace(inner, bracketed=True)
         if kind == "name" and self.peek() == "(":
             return self.node(start, "call", word.removeprefix("np."), *self.arguments())
         if kind == "quoted":
@@ -176,7 +191,10 @@ class _Parser:
             argument = self.expression(0)
             if argument.kind == "name" and self.peek() == "=":
                 self.take()
-                argument = self.node(start, "keyword", argument.value, self.expression(0))
+                value = self.expression(0)
+                if value.text in _FLAGS:
+                    value = Node("flag", _FLAGS[value.text], text=value.text)
+                argument = self.node(start, "keyword", argument.value, value)
             found.append(argument)
         self.close()
         return found

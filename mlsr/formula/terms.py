@@ -1,6 +1,5 @@
 """The right-hand side's terms, as named columns with roles."""
 
-import warnings
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from functools import reduce
@@ -9,26 +8,39 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from mlsr.errors import DataError, FormulaError, MlsrWarning
-from mlsr.formula.algebra import Product, expand
+from mlsr.errors import DataError, FormulaError
+from mlsr.formula.algebra import Expansion, Product, Terms, products
 from mlsr.formula.encoder import indicator_name
 from mlsr.formula.labels import Labels, learn_labels
-from mlsr.formula.parts import Terms
+from mlsr.formula.learner import Learner
+from mlsr.formula.levels import varies_within
+from mlsr.formula.polynomials import polynomials
 from mlsr.formula.spec import Level
 from mlsr.formula.syntax import Node, quote, variable
 from mlsr.formula.table import column, kind_of, listing, mostly_numbers, numbers, spells_numbers
-from mlsr.formula.transforms import CATEGORICAL, Learner, Recipe
+from mlsr.formula.transforms import CATEGORICAL, Recipe
+
+DOT = Node("dot", ".")
 
 
 @dataclass(frozen=True)
 class Column:
-    """One row of ``x``, with the piece of the formula that it stands for if it is a single numeric one."""
+    """One row of ``x``, with the piece of the formula that it stands for if it is a single numeric one.
+
+    An indicator's values are booleans. ``parts`` holds the recipes that an interaction multiplies.
+    """
 
     name: str
     role: str
     recipe: Recipe
     values: np.ndarray
     node: Node | None = None
+    parts: tuple[Recipe, ...] = ()
+
+    @property
+    def key(self) -> tuple[str, ...]:
+        """What ``a:b`` and ``b:a`` share."""
+        return tuple(sorted(map(repr, self.parts or [self.recipe])))
 
 
 def dot_columns(frame: pd.DataFrame, taken: Collection[str]) -> list[Node]:
@@ -45,25 +57,30 @@ def dot_columns(frame: pd.DataFrame, taken: Collection[str]) -> list[Node]:
 
 
 def resolve(terms: Terms, frame: pd.DataFrame, taken: Collection[str]) -> Terms:
-    """Drop the intercept, expand the dot, and carry out the removal of columns from it."""
-    has_dot = any(added and term.kind == "dot" for added, term in terms)
-    removed = [term for added, term in terms if has_dot and not added and term.kind == "name"]
+    """Expand the dot, and carry out the removal of columns from it."""
+    has_dot = any(added and piece.kind == "dot" for added, term in terms for piece in term.walk())
+    removed = [term for added, term in terms if not added and term.kind == "name"] if (True, DOT) in terms else []
     for term in removed:
         column(frame, term.value)
+    dot = dot_columns(frame, {*taken, *(node.value for node in removed)}) if has_dot else []
+
+    def spelt_out(node: Node) -> Node:
+        if node == DOT:
+            return Node("+", children=tuple(dot), text=".")
+        return node if node.kind == "call" else replace(node, children=tuple(map(spelt_out, node.children)))
+
     found: Terms = []
     for added, term in terms:
-        if term.kind == "number" and float(term.value) in (0, 1):
-            if added != bool(float(term.value)):
-                raise FormulaError("Removing the intercept is not supported. Write the equation out for nlme().")
-        elif added and term.kind == "dot":
-            found += [(True, node) for node in dot_columns(frame, {*taken, *(node.value for node in removed)})]
+        if added and term == DOT:
+            found += [(True, node) for node in dot]
         elif term not in removed:
-            found.append((added, term))
+            found.append((added, spelt_out(term)))
     return found
 
 
 def predictors(terms: Terms) -> list[Node]:
     """List the predictors inside ``sr()``, which are joined by + alone."""
+    terms = [(added, term) for added, term in terms if not (added and term == Node("number", "1"))]
     for added, term in terms:
         if not added:
             raise FormulaError(
@@ -86,6 +103,8 @@ class Coder(Learner):
         self.left_out = left_out
         self.factors: list[Labels] = []
         self._coded: dict[Node, tuple[int, np.ndarray]] = {}
+        self._numeric: dict[Node, list[Column]] = {}
+        self._categorical: dict[Node, bool] = {}
 
     def numeric(self, node: Node, role: str) -> Column:
         """Make the column of a numeric term."""
@@ -95,18 +114,18 @@ class Coder(Learner):
     def searched(self, node: Node, levels: tuple[Level, ...]) -> list[Column]:
         """Make a predictor's column, or the indicators of a categorical one that describes the groups."""
         if not self._is_categorical(node):
-            return [self.numeric(node, "search")]
+            return [replace(found, role="search") for found in self._numbers(node)]
         factor, codes = self._categories(node)
+        levels = tuple(level for level in levels if level.open)
+        larger = [level for level in levels if 2 <= len(factor.values) < len(level.labels)]
         if not levels:
-            reason = "the model has no level"
-        elif not 2 <= len(factor.values) < len(levels[-1].labels):
+            reason = "the formula does not end in a level"
+        elif not larger:
             reason = f"it has {len(factor.values)} for {len(levels[-1].labels)} groups"
-        else:
-            by_group = np.empty(len(levels[-1].labels), dtype=codes.dtype)
-            by_group[levels[-1].codes] = codes
-            if np.array_equal(by_group[levels[-1].codes], codes):
-                return [self._indicator(node, category, "group") for category in range(1, len(factor.values))]
+        elif all(varies_within(codes, level.codes) for level in larger):
             reason = "it varies within groups"
+        else:
+            return [self._indicator(node, category, "group") for category in range(1, len(factor.values))]
         if node.kind == "name" and spells_numbers(self.frame[node.value]):
             return [self.numeric(node, "search")]
         raise DataError(
@@ -115,12 +134,14 @@ class Coder(Learner):
             f"linear term (y ~ {node.text} + sr(...)), make it the level after |, or convert it to numbers."
         )
 
-    def linear(self, terms: Terms, numeric_role: str) -> list[Column]:
-        """Make the columns of linear terms; a numeric main effect gets ``numeric_role``."""
-        if not terms:
-            return []
-        products = expand(terms, lambda node: self._is_categorical(node) and len(self._categories(node)[0].values))
-        return _without_aliased([self._product(product, numeric_role) for product in products])
+    def linear(self, model: Expansion, role: str, numeric_role: str | None = None) -> list[Column]:
+        """Make the columns of linear terms; a numeric main effect gets ``numeric_role`` if there is one."""
+
+        def width(node: Node) -> int:
+            return len(self._categories(node)[0].values if self._is_categorical(node) else self._numbers(node))
+
+        found = products(model, width, self._is_categorical)
+        return [self._product(product, role, numeric_role or role) for product in found]
 
     def offset(self, nodes: list[Node]) -> list[Column]:
         """Sum the offsets into one column, if there are any."""
@@ -128,14 +149,27 @@ class Coder(Learner):
         name = f"offset({' + '.join(node.text for node in nodes)})"
         return [_combine(name, "offset", "+", parts)] if parts else []
 
+    def _numbers(self, node: Node) -> list[Column]:
+        """Make the column of a numeric variable, or those of ``poly()``."""
+        if node not in self._numeric and node.calls("poly"):
+            self._numeric[node] = [
+                Column(f"{node.text}[{degree}]", "linear", recipe, self.values(recipe, node.text))
+                for degree, recipe in enumerate(polynomials(node, self), 1)
+            ]
+        elif node not in self._numeric:
+            self._numeric[node] = [self.numeric(node, "linear")]
+        return self._numeric[node]
+
     def _is_categorical(self, node: Node) -> bool:
         if node.kind != "name" or node.value not in self.frame.columns:
             return node.calls(*CATEGORICAL)
-        values = self.frame[node.value]
-        kind = kind_of(values)
-        if kind == "text" and node not in self._coded and mostly_numbers(values):
-            numbers(values, f"If they are all labels, write C({node.text}).")
-        return kind in ("text", "category")
+        if node not in self._categorical:
+            values = self.frame[node.value]
+            kind = kind_of(values)
+            if kind == "text" and mostly_numbers(values):
+                numbers(values, f"If they are all labels, write C({node.text}).")
+            self._categorical[node] = kind in ("text", "category")
+        return self._categorical[node]
 
     def _categories(self, node: Node) -> tuple[Labels, np.ndarray]:
         if node not in self._coded:
@@ -143,28 +177,31 @@ class Coder(Learner):
             factor, codes = learn_labels(name, (name,), self.frame, self.left_out, keep_order=True)
             if reference is not None:
                 factor, codes = _with_reference(factor, codes, reference)
-            self._coded[node] = (len(self.factors), codes)
-            self.factors.append(factor)
+            if factor not in self.factors:
+                self.factors.append(factor)
+            self._coded[node] = (self.factors.index(factor), codes)
         position, codes = self._coded[node]
         return self.factors[position], codes
 
     def _indicator(self, node: Node, category: int, role: str) -> Column:
         position, codes = self._coded[node]
         name = indicator_name(self.factors[position], category)
-        return Column(name, role, ("is", position, category), (codes == category).astype(float))
+        return Column(name, role, ("is", position, category), codes == category)
 
-    def _product(self, product: Product, numeric_role: str) -> Column:
+    def _product(self, product: Product, role: str, numeric_role: str) -> Column:
         parts = [
-            self.numeric(node, numeric_role) if category is None else self._indicator(node, category, "linear")
-            for node, category in product
+            self._indicator(node, choice, role)
+            if self._is_categorical(node)
+            else replace(self._numbers(node)[choice], role=numeric_role)
+            for node, choice in product
         ]
-        return parts[0] if len(parts) == 1 else _combine(":".join(part.name for part in parts), "linear", "*", parts)
+        return parts[0] if len(parts) == 1 else _combine(":".join(part.name for part in parts), role, "*", parts)
 
 
 def _combine(name: str, role: str, operation: str, parts: list[Column]) -> Column:
     recipe = reduce(lambda left, right: (operation, left, right), [part.recipe for part in parts])
     values = reduce(np.add if operation == "+" else np.multiply, [part.values for part in parts])
-    return Column(name, role, recipe, values)
+    return Column(name, role, recipe, values, parts=tuple(part.recipe for part in parts))
 
 
 def _factor_arguments(node: Node) -> tuple[str, Node | None]:
@@ -185,24 +222,3 @@ def _with_reference(factor: Labels, codes: np.ndarray, reference: Node) -> tuple
             values = (label, *factor.values[:first], *factor.values[first + 1 :])
             return replace(factor, values=values), np.where(codes == first, 0, codes + (codes < first))
     raise DataError(f"{factor.name!r} has no category {reference.text}. Choose ref= from {listing(factor.values)}.")
-
-
-def _without_aliased(columns: list[Column]) -> list[Column]:
-    """Leave out each linear column that the intercept and those before it already span, as lme4 does."""
-    linear = [found for found in columns if found.role == "linear"]
-    if not linear:
-        return columns
-    design = np.array([found.values - found.values[0] for found in linear])
-    design /= np.maximum(np.abs(design).max(axis=1, keepdims=True), np.finfo(float).tiny)
-    design -= design.mean(axis=1, keepdims=True)
-    gram = design @ design.T
-    floors, aliased = 1e-10 * gram.diagonal(), []
-    for position, found in enumerate(linear):
-        if gram[position, position] <= floors[position]:
-            aliased.append(found)
-        else:
-            gram -= np.outer(gram[position], gram[position]) / gram[position, position]
-    if aliased:
-        message = f"Left out {listing(found.name for found in aliased)}: constant, or a combination of other terms."
-        warnings.warn(message, MlsrWarning, stacklevel=5)
-    return [found for found in columns if not any(found is other for other in aliased)]

@@ -39,7 +39,7 @@ def check_alpha(alpha: object) -> None:
 def new_points(model: Model, frame: pd.DataFrame, groups: str) -> Points:
     """Encode a table; ``groups`` is as in ``Encoder.encode``."""
     rows = model.encoder.encode(frame, groups=groups, needed=columns(model.estimate.tree))
-    return Points(rows.index, rows.x, model.locate(rows.codes, len(frame)), rows.complete)
+    return Points(rows.index, rows.x, model.locate(rows.codes, len(frame)), rows.complete & rows.estimable)
 
 
 def fitted_points(model: Model, spec: ModelSpec, groups: str) -> Points:

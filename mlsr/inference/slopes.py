@@ -12,7 +12,7 @@ import pandas as pd
 from mlsr.errors import DataError, MlsrWarning
 from mlsr.formula.syntax import COMPARISONS
 from mlsr.formula.table import n_rows
-from mlsr.formula.transforms import Recipe, compute, derivative, leaves
+from mlsr.formula.transforms import LEAVES, Recipe, compute, derivative, leaves
 from mlsr.inference import families, tables
 from mlsr.inference.freedom import Freedom, estimation_error
 from mlsr.inference.model import Model
@@ -73,7 +73,7 @@ def _row_slopes(
         if recipe[0] in COMPARISONS:
             names[recipe] = encoder.names[column]
         elif model.roles[column] != "offset":
-            names.update({leaf: encoder.name_of(leaf) for leaf in leaves(recipe) if leaf[0] == "column" or leaf[2]})
+            names.update({leaf: encoder.name_of(leaf) for leaf in leaves(recipe) if leaf[0] != "is" or leaf[2]})
 
     def in_category(factor: int, category: int) -> dict[int, np.ndarray]:
         def read(leaf: Recipe) -> np.ndarray:
@@ -95,7 +95,7 @@ def _row_slopes(
         for row, predictor in zip(found, names, strict=True):
             if predictor[0] == "is":
                 row += mean(in_category(*predictor[1:])) - mean(in_category(predictor[1], 0))
-            elif predictor[0] == "column":
+            elif predictor[0] in LEAVES:
                 for column, recipe in used.items():
                     if predictor in leaves(recipe):
                         row += in_terms[column] * derivative(recipe, inputs.__getitem__, predictor)

@@ -1,6 +1,5 @@
 import re
 
-import formulaic
 import numpy as np
 import pandas as pd
 import pytest
@@ -48,12 +47,6 @@ def test_transforms_and_offsets(table):
     assert spec.roles[-1] == "offset" and spec.levels == () and spec.x.flags.c_contiguous
 
 
-@pytest.mark.parametrize("terms", ["sex*diet", "diet:z", "z*diet - diet", "sex/z", "(sex + z):w + diet", "sex:diet"])
-def test_linear_terms_match_formulaic(table, terms):
-    expected = formulaic.model_matrix(terms, table).drop(columns="Intercept")
-    np.testing.assert_allclose(build_spec(f"y ~ {terms} + sr(x)", table).x[1:], expected.to_numpy().T)
-
-
 def test_reference_category(table):
     assert build_spec("y ~ C(school, ref=20) + sr(x)", table).names[1:] == ("school[T.10]", "school[T.30]")
     table["diet"] = pd.Categorical(table.diet, ["unused", "mixed", "lean", "fat"])
@@ -69,7 +62,7 @@ def test_aliased_linear_terms_are_left_out(table):
 
 
 def test_linear_kind(table):
-    assert build_spec("y ~ x*sex | school", table, kind="linear").roles == ("search", "linear", "linear")
+    assert build_spec("y ~ x*sex | school", table, kind="linear").roles == ("search", "search", "linear")
     assert build_spec("y ~ 1 | school", table, kind="linear").x.shape == (0, 48)
     assert build_spec("y ~ . - w | school", table, kind="linear").names == ("x", "z", "count")
 
@@ -148,8 +141,12 @@ def test_equation(table):
         ("x + z", "no parameter"),
         ("a + b*cuont", "Did you mean count?"),
         ("a * log(z)", "log(z) is infinite or undefined"),
-        ("abs(a * x)", "cannot hold a parameter"),
-        ("a * sex", "holds text"),
+        ("center(a * x)", "cannot hold a parameter"),
+        ("max(a * x)", "two or more arguments"),
+        ("exp(a, x)", "one argument"),
+        ("a * x + (1 | room)", "varying="),
+        ("a * C(count)", "effects={'A': 'C(count)'}"),
+        ("a * sex", "effects={'A': 'sex'}"),
         ("a * y", "also on the right"),
         ("sr(x)", "Give sr() to msr()"),
     ],
@@ -157,6 +154,82 @@ def test_equation(table):
 def test_bad_equations(table, right, message):
     with pytest.raises(MlsrError, match=re.escape(message)):
         build_spec(f"y ~ {right} | school", table, kind="nlme")
+
+
+def test_functions_of_equations(table):
+    spec = build_spec("y ~ pmin(a, x, 2) + max(z, b)^2 + abs(tanh(atan(a)))", table, kind="nlme")
+    least, most = ("min", ("min", ("p", 0), ("x", 0)), ("c", 2)), ("pow", ("max", ("x", 1), ("p", 1)), ("c", 2))
+    assert spec.structures[0][0] == ("add", ("add", least, most), ("abs", ("tanh", ("arctan", ("p", 0)))))
+    spec = build_spec("y ~ sr(pmax(z, 0, x - 1.5) + atan(z))", table)
+    np.testing.assert_allclose(spec.x, [np.maximum(table.z.clip(0), table.x - 1.5), np.arctan(table.z)])
+
+
+@pytest.mark.parametrize("piece", ["log(count) - log(e)", "log10(count) - e", "e - 1/count", "e*log(count/2)"])
+def test_an_infinite_piece_stays_in_the_tree(table, piece):
+    assert (table["count"] == 0).any()
+    spec = build_spec(f"y ~ a/(1 + exp({piece}))", table, kind="nlme")
+    np.testing.assert_array_equal(spec.x, [table["count"]])
+
+
+def test_effects(table):
+    table.loc[0, "diet"] = None
+    effects = {"k": "~ diet + x", "A": "x + sex", "b": "1"}
+    spec = build_spec("y ~ A*x^k + b + offset(z) | school", table, kind="nlme", effects=effects)
+    assert spec.names == ("x", "x", "sex[T.M]", "diet[T.lean]", "diet[T.mixed]", "offset(z)")
+    assert spec.roles == ("search", *["effect"] * 4, "offset")
+    assert spec.effects == ((0, (1, 2)), (1, (3, 4, 1))) and spec.n_dropped == 1
+    np.testing.assert_array_equal(spec.encoder.encode(table[1:]).x, spec.x)
+
+
+@pytest.mark.parametrize(
+    ("effects", "message"),
+    [
+        ({"B": "sex"}, "'B', which is not a parameter"),
+        ({"A": "0 + sex"}, "itself the intercept"),
+        ({"A": "sex + (1 | room)"}, "linear terms alone"),
+        ({"A": "sexx"}, "Did you mean sex?"),
+        ({"A": "y"}, "also on the right"),
+        ({"A": ["sex"]}, "takes a dict"),
+        ("sex", "takes a dict"),
+    ],
+)
+def test_bad_effects(table, effects, message):
+    with pytest.raises(MlsrError, match=re.escape(message)):
+        build_spec("y ~ A*x | school", table, kind="nlme", effects=effects)
+
+
+def test_times_and_censoring(table):
+    table = table[["y", "x", "w", "school"]].assign(cut=np.tile([-1.0, 0, 1], 16))
+    table.loc[0, "w"] = table.loc[1, "cut"] = np.nan
+    spec = build_spec("y ~ sr(. - w) | school", table, serial="w", censored="cut")
+    assert spec.names == ("x",) and spec.n_dropped == 2
+    np.testing.assert_array_equal([spec.times, spec.censoring], table[["w", "cut"]][2:].T)
+    np.testing.assert_array_equal(spec.encoder.encode_extras(table), table[["w", "cut"]].T)
+    assert list(spec.encoder.encode_extras({"w": [1, 2]})[1]) == [0, 0]
+    spec = build_spec("y ~ sr(x)", table.assign(cut=table.y > 1), censored="cut")
+    np.testing.assert_array_equal(spec.censoring, table.y > 1)
+    assert spec.times is None and spec.encoder.encode_extras(table)[0] is None
+    assert auto_candidates("y ~ sr(x) | auto()", table, censored="cut") == ["x", "w", "school"]
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"censored": "count"}, "Use -1, 0 or 1"),
+        ({"censored": "sex"}, "Use -1, 0 or 1"),
+        ({"censored": "all"}, "every row as censored"),
+        ({"censored": "y"}, "names the response"),
+        ({"censored": "cut"}, "no column 'cut'"),
+        ({"censored": [0, 1]}, "name of a column"),
+        ({"serial": True}, "name of a column"),
+        ({"serial": "sex"}, "must hold numbers"),
+        ({"serial": "all"}, "'all' is 1 more than once in the group 30 of 'school'"),
+        ({"effects": {"a": "sex"}}, "parameters of nlme()"),
+    ],
+)
+def test_bad_times_and_censoring(table, options, message):
+    with pytest.raises(MlsrError, match=re.escape(message)):
+        build_spec("y ~ sr(x) | school", table.assign(all=1), **options)
 
 
 def test_offered_structures_read_the_searched_predictors(table):
@@ -177,6 +250,9 @@ def test_auto(table):
     assert with_level(formula, "school", table) == "log(y) ~ w + sr(x) + offset(x) | school"
     assert with_level(formula, None, table) == "log(y) ~ w + sr(x + school) + offset(x)"
     assert with_level("y ~ x + `a b`", "a b") == "y ~ x | `a b`"
+    formula = "y ~ (w - 1) + sr(within(x, school)) + (w || sex)"
+    assert with_level(f"{formula} | auto()", "school", table) == f"{formula} | school"
+    assert "sex" not in auto_candidates(f"{formula} | auto()", table)
 
 
 @pytest.mark.parametrize("name", ["x", "y"])

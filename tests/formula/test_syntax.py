@@ -34,6 +34,8 @@ TABLE = pd.DataFrame(
         ("a ** -b * c", "(a ** (-b)) * c"),
         ("a ** b ** c", "a ** (b ** c)"),
         ("y ~ a + b | c / d : e", "y ~ ((a + b) | (c / (d : e)))"),
+        ("-a ^ b ^ c", "-(a ** (b ** c))"),
+        ("a * b %in% c : d", "a * (b %in% (c : d))"),
         ("np.log(`x`)", "log( x )"),
     ],
 )
@@ -55,7 +57,7 @@ def test_any_name_can_be_quoted(name):
         ("y ~ sr(" + "(" * MAX_NESTING + "x" + ")" * MAX_NESTING + ")", "nests deeper"),
         ("y ~ sr(" + "-" * 5000 + "x)", "nests deeper"),
         ("y ~ sr(" + "+".join("x" * (MAX_DEPTH + 1)) + ")", "chains more than"),
-        ("y ~ sr(x) + " + "*".join(f"I(z + {k})" for k in range(30)), "more than 500 columns"),
+        ("y ~ sr(x) + " + "*".join(f"I(z + {k})" for k in range(30)), "more than 2,000 columns"),
         ("y ~ sr(I(9**9**9 * x))", "not a finite number"),
         ("y ~ sr(x", "closing bracket"),
         ("y ~ sr(x z)", "'z' at character 10"),
@@ -73,6 +75,24 @@ def test_any_name_can_be_quoted(name):
         ("y + z ~ sr(x)", "one response"),
         ("y ~ sr(x) | g/g", "named twice"),
         ("y ~ sr(x) | log(g)", "After |"),
+        ("y ~ sr(x) + z^2", "write I(z^2)"),
+        ("y ~ sr(x) + (z + s)^1.5", "crosses a sum"),
+        ("y ~ sr(x) + (z - z):s", "cancels to nothing"),
+        ("y ~ sr(x) || g", "out of place"),
+        ("y ~ sr(x) | g | t", "out of place"),
+        ("y ~ sr(x) - (1 | g)", "out of place"),
+        ("y ~ sr(x) + z:(1 | g)", "out of place"),
+        ("y ~ sr(x + (1 | g))", "out of place"),
+        ("y ~ sr(x) + (0 | g)", "no random effect"),
+        ("y ~ sr(x) + (1 | auto())", "After |"),
+        ("y ~ sr(x) | s*t", "a + b (crossed)"),
+        ("y ~ x + (1 | g)", "'y ~ sr(x) + (1 | g)'"),
+        ("y ~ sr(poly(x, 0))", "a degree from 1"),
+        ("y ~ sr(poly(x, 2, raw=1))", "raw=TRUE"),
+        ("y ~ sr(log(poly(x, 2)))", "several columns"),
+        ("y ~ sr(within(x))", "a predictor and its groups"),
+        ("within(y, g) ~ sr(x)", "for predictors"),
+        ("y ~ sr(I(x - min(x)))", "two or more arguments"),
         (None, "is a string"),
     ],
     ids=lambda value: str(value)[:30],
@@ -83,8 +103,27 @@ def test_refusals(formula, message):
 
 
 def _combine(inner):
-    operators = st.sampled_from(["+", "+", "+", "-", "*", "/", ":", "**", ">", "|", ","])
-    functions = st.sampled_from(["", "-", "log", "exp", "center", "scale", "I", "C", "offset", "cbind", "sr", "f"])
+    operators = st.sampled_from(["+", "+", "+", "-", "*", "/", ":", "**", ">", "|", ",", "||", "^", "%in%"])
+    functions = st.sampled_from(
+        [
+            "",
+            "-",
+            "log",
+            "exp",
+            "center",
+            "scale",
+            "I",
+            "C",
+            "offset",
+            "cbind",
+            "sr",
+            "f",
+            "poly",
+            "within",
+            "between",
+            "min",
+        ]
+    )
     return st.builds("{} {} {}".format, inner, operators, inner) | st.builds("{}({})".format, functions, inner)
 
 
@@ -93,8 +132,12 @@ PIECES = st.recursive(ATOMS, _combine, max_leaves=5)
 FORMULAS = st.builds(
     "{} ~ {}{}".format,
     st.just("y") | PIECES,
-    PIECES | st.builds("sr({})".format, PIECES) | st.builds("{} + sr(x)".format, PIECES),
-    st.sampled_from(["", " | g", " | g", " | t/g", " | s:t", " | auto()"]) | st.builds(" | {}".format, PIECES),
+    PIECES
+    | st.builds("sr({})".format, PIECES)
+    | st.builds("{} + sr(x)".format, PIECES)
+    | st.builds("{} + ({} | t)".format, PIECES, PIECES),
+    st.sampled_from(["", " | g", " | g", " | t/g", " | s:t", " | g + s", " | auto()"])
+    | st.builds(" | {}".format, PIECES),
 )
 
 
