@@ -49,7 +49,8 @@ def products(model: Expansion, width: Callable[[Node], int], is_factor: Callable
             contrasted = is_factor(node) and (not rest or any(map(rest.issubset, model.terms[:place])))
             if contrasted and not has_constant:
                 contrasted, has_constant = False, True
-            choices.append([(node, choice) for choice in range(contrasted, width(node))])
+            # A lone category stays, to be named as aliased.
+            choices.append([(node, choice) for choice in range(contrasted and width(node) > 1, width(node))])
         _check_size(len(found) + math.prod(map(len, choices)))
         found += [product[::-1] for product in itertools.product(*choices[::-1])]
     return found
@@ -123,6 +124,6 @@ class _Reader:
                 f"I({node.text})."
             )
         found = base
-        for _ in range(min(int(float(order.value)), len(base)) - 1):
+        for _ in range(min(int(float(order.value)), len(frozenset().union(*base))) - 1):
             found = _interact(base, found)
         return found

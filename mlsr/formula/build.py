@@ -15,6 +15,7 @@ from mlsr.formula.design import Design, check_identified
 from mlsr.formula.encoder import Encoder
 from mlsr.formula.equation import equation_of, offered_equations, own_equation, read_effects
 from mlsr.formula.labels import Labels
+from mlsr.formula.learner import check_magnitude
 from mlsr.formula.levels import learn_levels
 from mlsr.formula.parts import Parts, centring_columns, split
 from mlsr.formula.response import FAMILIES, Response, check_varies, learn_response, read_weights
@@ -26,8 +27,6 @@ from mlsr.formula.transforms import check_calls, constant
 
 # These have no residual variance, which a random effect for each row would duplicate.
 DISCRETE = ("poisson", "negative_binomial", "binomial")
-# Variances of slopes hold the fourth power of this, and must stay within a float's range.
-MAX_MAGNITUDE = 1e60
 
 
 def build_spec(
@@ -113,7 +112,7 @@ def build_spec(
     named_times = None if times is None else pd.Series(times, name=serial)
     labels, levels = learn_levels(parts.levels, kept, left_out, family not in DISCRETE, named_times)
     check_varies(response, y)
-    _check_magnitude(response.name, y)
+    check_magnitude(response.name, y)
 
     design = Design(coder)
     columns = design.columns
@@ -233,9 +232,6 @@ def _add_effects(
 
 
 def _encoder(design: Design, levels: tuple[Labels, ...], response: Response) -> Encoder:
-    for found in design.columns:
-        if found.values.dtype != bool:
-            _check_magnitude(found.name, found.values)
     if design.aliased:
         message = f"Left out {listing(design.aliased)}: constant, or a combination of other terms."
         warnings.warn(message, MlsrWarning, stacklevel=4)
@@ -259,15 +255,6 @@ def _check_response_apart(parts: Parts, read: list[str], frame: pd.DataFrame) ->
     on_right = {*read, *parts.level_columns()}
     if len(response) == 1 and response[0] in on_right and response[0] in frame.columns:
         raise FormulaError(f"The response {response[0]!r} is also on the right of ~. Remove or rename it there.")
-
-
-def _check_magnitude(name: str, values: np.ndarray) -> None:
-    largest = np.abs(values).max()
-    if largest and not 1 / MAX_MAGNITUDE <= largest <= MAX_MAGNITUDE:
-        raise DataError(
-            f"The largest size in {name} is {largest:.3g}, and it must lie between {1 / MAX_MAGNITUDE:g} and "
-            f"{MAX_MAGNITUDE:g}. Change its units or take its logarithm; mark a code for no value as missing."
-        )
 
 
 def _complete_rows(frame: pd.DataFrame, used: list[str], weights: np.ndarray | None, missing: str) -> np.ndarray:

@@ -27,6 +27,19 @@ from mlsr.formula.transforms import (
     leaves,
 )
 
+# Variances of slopes hold the fourth power of this, and must stay within a float's range.
+MAX_MAGNITUDE = 1e60
+
+
+def check_magnitude(name: str, values: np.ndarray) -> None:
+    """Refuse values in units that arithmetic on them would not survive."""
+    largest = np.abs(values).max()
+    if largest and not 1 / MAX_MAGNITUDE <= largest <= MAX_MAGNITUDE:
+        raise DataError(
+            f"The largest size in {name} is {largest:.3g}, and it must lie between {1 / MAX_MAGNITUDE:g} and "
+            f"{MAX_MAGNITUDE:g}. Change its units or take its logarithm; mark a code for no value as missing."
+        )
+
 
 class Learner:
     """Turns pieces of a formula into recipes, on the complete rows of a table."""

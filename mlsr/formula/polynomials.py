@@ -5,7 +5,7 @@ from functools import reduce
 import numpy as np
 
 from mlsr.errors import DataError, FormulaError
-from mlsr.formula.learner import Learner
+from mlsr.formula.learner import Learner, check_magnitude
 from mlsr.formula.syntax import Node
 from mlsr.formula.transforms import Recipe
 
@@ -19,6 +19,7 @@ def polynomials(call: Node, learner: Learner) -> list[Recipe]:
     if raw:
         return [inner, *(("**", inner, ("number", float(power))) for power in range(2, degree + 1))]
     values = learner.values(inner, predictor.label)
+    check_magnitude(predictor.label, values)
     if (count := len(np.unique(values))) <= degree:
         raise DataError(
             f"{call.text} needs more than {degree} distinct values, and {predictor.text} has {count}. Lower the degree."

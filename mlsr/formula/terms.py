@@ -12,7 +12,7 @@ from mlsr.errors import DataError, FormulaError
 from mlsr.formula.algebra import Expansion, Product, Terms, products
 from mlsr.formula.encoder import indicator_name
 from mlsr.formula.labels import Labels, learn_labels
-from mlsr.formula.learner import Learner
+from mlsr.formula.learner import Learner, check_magnitude
 from mlsr.formula.levels import varies_within
 from mlsr.formula.polynomials import polynomials
 from mlsr.formula.spec import Level
@@ -36,6 +36,10 @@ class Column:
     values: np.ndarray
     node: Node | None = None
     parts: tuple[Recipe, ...] = ()
+
+    def __post_init__(self) -> None:
+        if self.values.dtype != bool:
+            check_magnitude(self.name, self.values)
 
     @property
     def key(self) -> tuple[str, ...]:
@@ -82,6 +86,8 @@ def predictors(terms: Terms) -> list[Node]:
     """List the predictors inside ``sr()``, which are joined by + alone."""
     terms = [(added, term) for added, term in terms if not (added and term == Node("number", "1"))]
     for added, term in terms:
+        if term.kind == "number" and float(term.value) in (0, 1):
+            raise FormulaError("sr() takes predictors alone: the search decides on the intercept. Leave out 0 or - 1.")
         if not added:
             raise FormulaError(
                 f"In sr(), - removes a column from the dot, as in sr(. - id); it cannot remove {term.text}. Write a "

@@ -59,6 +59,11 @@ def test_a_constant_is_aliased_only_with_an_intercept():
     assert build_spec("y ~ x + one", table, kind="predictors").names == ("x", "one")
 
 
+def test_a_factor_of_one_category_is_named():
+    encoder = build_spec("y ~ x*a", TABLE[TABLE.a == "p"], kind="linear").encoder
+    assert (encoder.names, encoder.aliased) == (("x",), ("a[p]", "x:a[p]"))
+
+
 def test_close_columns_are_kept():
     table = TABLE.assign(year=2000.0 + TABLE.g)
     assert build_spec("y ~ poly(year, 3, raw=TRUE)", table, kind="linear").encoder.aliased == ()

@@ -69,6 +69,7 @@ def test_any_name_can_be_quoted(name):
         ("y ~ sr(x - z)", "I(a - b)"),
         ("y ~ sr(x) + z**2", "inside I()"),
         ("y ~ sr(x) - 1", "intercept"),
+        ("y ~ sr(0 + x)", "intercept"),
         ("y ~ 0 + sr(x)", "intercept"),
         ("y ~ . + sr(x)", "dot belongs inside"),
         ("y ~ sr(y)", "also on the right"),
