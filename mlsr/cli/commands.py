@@ -108,7 +108,7 @@ def _table(arguments: Namespace, labels: Collection[str] = (), text: Collection[
 
 
 def _labels_by_column(encoder: Encoder) -> dict[str, pd.Index]:
-    every = (*encoder.levels, *encoder.factors)
+    every = (*encoder.levels, *encoder.factors, *(centre.groups for centre in encoder.centres))
     return {name: labels.index.unique(level=name) for labels in every for name in labels.columns}
 
 
