@@ -97,6 +97,18 @@ def _descend(
 
 
 @helper
+def _solve_linear(machine: Machine, rows: Rows, group: int, points: np.ndarray, crosses: np.ndarray) -> float:
+    """Put ``points[0]``, with its linear parameters solved, in ``points[1]``; return its sum of squares."""
+    scalar()
+    code, p = machine.code, points.shape[1]
+    for k in range(p):
+        if code[k, 2]:  # from zero, the loss and its gain cannot cancel to noise
+            points[0, k] = 0.0
+    linearise(machine, rows, group, group + 1, points[:1], GAUSSIAN, 0.0, crosses[:1])
+    return crosses[0, p, p] - _step(code, crosses[0], np.inf, crosses[2], points[0], points[1])
+
+
+@helper
 def _ruggedness(code: np.ndarray) -> int:
     """Return the factor on the effort. A pole that a parameter moves leaves an optimum between each two rows."""
     for slot in range(len(code)):
@@ -154,11 +166,7 @@ def _fit_group(
             points[0, redrawn] *= 0.85 + 0.3 * table[0, trial, 1] if ruggedness > 1 and trial % 8 < 4 else np.nan
         if nonlinear:
             draw_start(machine, rows, group, table, trial, work.value, work.handles, points[0])
-        for k in range(p):
-            if code[k, 2]:  # solved next; from zero, the loss and its gain cannot cancel to noise
-                points[0, k] = 0.0
-        linearise(machine, rows, group, group + 1, points[:1], GAUSSIAN, 0.0, crosses[:1])
-        loss = crosses[0, p, p] - _step(code, crosses[0], np.inf, crosses[2], points[0], points[1])
+        loss = _solve_linear(machine, rows, group, points, crosses)
         if abs(loss) < np.inf:
             n_kept = _keep(points[1], max(loss, 0.0), n_kept, kept, work.losses)
     best = np.inf
@@ -196,3 +204,34 @@ def fit_groups(
         work = _Work(np.empty((3, p)), np.empty((3, p + 1, p + 1)), kept, kept_losses, value, handles)
         for group in range(len(rows.offsets) - 1):
             losses[number, group] = _fit_group(machine, rows, group, effort, table, work, theta[number])
+
+
+@kernel
+def descend_each(
+    programs: Programs,
+    rows: Rows,
+    effort: Effort,
+    table: np.ndarray,
+    trials: np.ndarray,
+    scratch: Machine,
+    theta: np.ndarray,
+    losses: np.ndarray,
+) -> None:
+    """Descend from each start of one program, on the first group's rows.
+
+    ``theta (n, p)`` brings the starts and takes where they lead, and ``losses (n,)`` the sums of squares. A start's
+    NaNs are drawn as its entry of ``trials (n,)`` in ``table``. With no iterations, only the linear parameters move.
+    """
+    scalar()
+    machine, p = load(programs, 0, scratch), theta.shape[1]
+    value, handles = np.empty(len(machine.code)), np.empty((len(machine.code), 3), np.int64)
+    points, crosses = np.empty((3, p)), np.empty((3, p + 1, p + 1))
+    for number in range(len(theta)):
+        copy(theta[number], points[0])
+        draw_start(machine, rows, 0, table, trials[number], value, handles, points[0])
+        loss = _solve_linear(machine, rows, 0, points, crosses)
+        copy(points[1], points[0])
+        if effort.iterations and p and abs(loss) < np.inf:
+            loss = _descend(machine, rows, 0, effort, points, crosses)
+        copy(points[0], theta[number])
+        losses[number] = max(loss, 0.0) if abs(loss) < np.inf else np.inf

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from mlsr.core.least_squares import Effort
 from mlsr.core.linearise import Rows
 from mlsr.core.marginal import Nesting
 from mlsr.core.variances import HELD, WARM, Schedule
@@ -17,10 +16,9 @@ from mlsr.fitting.mixed import (
     Solution,
     remix,
     solve,
-    solve_from_scratch,
     transfer,
-    try_other_basins,
 )
+from mlsr.fitting.optima import best_optimum
 from mlsr.fitting.sample import Sample, prepare
 from mlsr.fitting.separate import is_identifiable
 from mlsr.fitting.uncertainty import error_covariances, full_factors, reliabilities, square_root
@@ -29,7 +27,6 @@ from mlsr.parallel import Runner
 from mlsr.structures.program import evaluate
 from mlsr.structures.tree import Tree, n_parameters, total
 
-_FOR_ONE_STRUCTURE = Effort(trials=60, descents=6, iterations=60, tolerance=1e-7)
 _FAR = 1e4
 _ROWS_FOR_STARTS = 5000
 
@@ -169,18 +166,15 @@ def fit_structure(
     tree = completed(tree, [near_zero(sample, column) for column in spec.with_role("linear")], spec.with_role("offset"))
     if start is not None:
         start = np.append(start, np.full(n_parameters(tree) - p, np.nan))
-    small = sample.thinned(200, _ROWS_FOR_STARTS) if sample.n > 2 * _ROWS_FOR_STARTS else sample
-    solution = solve_from_scratch(small, tree, Mixing(chosen, correlated), _FOR_ONE_STRUCTURE, seed, start)
-    solution = try_other_basins(small, solution, seed)
-    if correlated and len(chosen) > 1 and solution.deviance < np.inf:
+    small = sample.thinned(200, _ROWS_FOR_STARTS) if chosen and sample.n > 2 * _ROWS_FOR_STARTS else sample
+    solution, _ = best_optimum(small, tree, Mixing(chosen, correlated, variance), seed, start, runner)
+    if correlated and len(chosen) > 1:
         # A singular covariance can be a local optimum, and the uncorrelated fit is a start on the other side.
         apart = remix(small, solution, correlated=False)
         rival = remix(small, apart, CLOSE._replace(start=WARM), correlated=True)
         solution = rival if rival.deviance < solution.deviance - 0.05 else solution
-    if small is not sample and solution.deviance < np.inf:
+    if small is not sample:
         solution = transfer(small, solution, sample)
-    if variance != "common" and solution.deviance < np.inf:
-        solution = remix(sample, solution, variance=variance)
     if not solution.deviance < np.inf:
         raise DataError(
             "No parameter values were found at which the equation is defined in every row. Check it for a division "
