@@ -14,7 +14,7 @@ from mlsr.errors import MlsrError
 PAPER_OPERATORS = ("+", "-", "*", "/", "**")
 DEFAULT_OPERATORS = (*PAPER_OPERATORS, "exp", "log", "sqrt")
 ALL_OPERATORS = (*DEFAULT_OPERATORS, "sin", "cos")
-VARIANCES = ("common", "group", "power")
+VARIANCES = ("common", "group", "power", "proportional", "combined")
 
 
 @dataclass(frozen=True)

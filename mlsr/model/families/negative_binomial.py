@@ -1,0 +1,25 @@
+"""Overdispersed counts."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from mlsr.core import likelihoods
+from mlsr.model.families.base import Shape
+from mlsr.model.families.poisson import Poisson
+
+
+class NegativeBinomial(Poisson):
+    """The variance is ``mean + mean**2 / size``."""
+
+    name, code = "negative_binomial", likelihoods.NEGATIVE_BINOMIAL
+    shape = Shape("size", math.exp(2), math.exp(-7), math.exp(14))
+
+    def variance(self, mean: np.ndarray, scale: np.ndarray, shape: float, weights: np.ndarray) -> np.ndarray:
+        return (mean + mean**2 / shape) / weights
+
+    def distribution(self, mean: np.ndarray, scale: np.ndarray, shape: float, weights: np.ndarray) -> Any:
+        from scipy import stats
+
+        return stats.nbinom(shape, shape / (shape + mean))
