@@ -105,3 +105,23 @@ def diagonalise(matrix: np.ndarray, vectors: np.ndarray) -> None:
                 matrix[i, j] = matrix[j, i] = 0.0
         if not rotated:
             return
+
+
+@helper
+def invert_upper(root: np.ndarray, inverse: np.ndarray) -> None:
+    """Invert an upper triangle that ``eliminate`` left; a row of zeros stays one."""
+    scalar()
+    for k in range(len(root)):
+        for j in range(len(root) - 1, -1, -1):
+            total = 1.0 if j == k else 0.0
+            for i in range(j + 1, k + 1):
+                total -= root[j, i] * inverse[i, k]
+            inverse[j, k] = total / root[j, j] if root[j, j] > 0 else 0.0
+
+
+@helper
+def clear(target: np.ndarray) -> None:
+    """Set a contiguous array to zero."""
+    scalar()
+    for i in range(target.size):
+        target.flat[i] = 0.0

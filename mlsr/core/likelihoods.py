@@ -1,3 +1,243 @@
-"""Each family's kernel: from the equation's values to the rows' losses, scores and weights."""
+"""Each family's kernel: from the equation's values to the rows' losses, scores and weights.
+
+A loss is -2 log-likelihood, less ``Family.constant`` and ``shape_constant``. Near the equation's present value, a
+change ``d`` leaves about ``loss - 2 d root residual + (d root)**2``. In a scaled family all three are multiplied up by
+the residual variance, so that those of plain normal residuals do not depend on it.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from mlsr.core.elementary import exp, log
+from mlsr.core.jit import helper, vector
+from mlsr.core.tails import log_normal_tail, log_student_tail
 
 GAUSSIAN, STUDENT, GAMMA, POISSON, NEGATIVE_BINOMIAL, BINOMIAL = range(6)
+CONSTANT, POWER, COMBINED = range(3)
+# The places in a vector of shapes.
+OWN, SPREAD, SERIAL, ZEROS = range(4)
+
+_LOG_TWO_PI = math.log(2 * math.pi)
+_LEAST_WEIGHT = 1e-30
+
+
+class Likelihood(NamedTuple):
+    """A family and its options, which a vector of four ``shapes`` completes.
+
+    ``shapes[OWN]`` is the log of the family's own parameter, and ``shapes[ZEROS]`` the logit of the share of extra
+    zeros. With ``size = max(|mean|, floor) / reference`` and ``s = shapes[SPREAD]``, a row's scale is proportional to
+    ``size**s`` or to ``1 - s + s * size``, by ``spread``. A row's residual and the one before it have the correlation
+    ``tanh(shapes[SERIAL])**gaps``; a group's first row has an infinite gap. ``gaps`` and ``censoring`` are ``(n,)``,
+    or empty. ``quadratic`` says that the loss is a sum of squares.
+    """
+
+    family: int
+    scaled: bool
+    quadratic: bool
+    inflated: bool
+    spread: int
+    floor: float
+    reference: float
+    gaps: np.ndarray
+    censoring: np.ndarray
+
+
+class Terms(NamedTuple):
+    """One value for each of a run of rows. ``scatter`` sums to the residual variance times its degrees of freedom.
+
+    Serial correlation is removed from a column ``e`` by ``stretch * (e - echo * previous e)``.
+    """
+
+    eta: np.ndarray
+    sigma: np.ndarray
+    root: np.ndarray
+    residual: np.ndarray
+    loss: np.ndarray
+    scatter: np.ndarray
+    echo: np.ndarray
+    stretch: np.ndarray
+    lever: np.ndarray
+    pull: np.ndarray
+
+
+@helper
+def _echo(correlation: float, gap: float) -> float:
+    return 0.0 if gap == np.inf else (correlation if gap == 1 else math.pow(correlation, gap))
+
+
+@helper
+def _student_constant(freedom: float) -> float:
+    """Return -2 log density at zero, less the normal's."""
+    return 2 * (math.lgamma(freedom / 2) - math.lgamma((freedom + 1) / 2)) + math.log(freedom / 2)
+
+
+@helper
+def _squares(count: int, y: np.ndarray, weight: np.ndarray, terms: Terms) -> None:
+    vector()
+    eta, root, residual, loss = terms.eta, terms.root, terms.residual, terms.loss
+    for i in range(count):
+        root[i] = weight[i]
+    for i in range(count):
+        error = weight[i] * (y[i] - eta[i])
+        residual[i], loss[i] = error, error * error
+
+
+@helper
+def _standardise(
+    likelihood: Likelihood, shape: float, count: int, y: np.ndarray, weight: np.ndarray, terms: Terms
+) -> None:
+    """Fill ``root`` with one over each row's scale, ``residual`` with its multiple of the error, ``loss`` with twice the
+    log of the factor that follows the mean, and ``lever`` with that log's derivative."""
+    vector()
+    eta, root, residual, loss, lever = terms.eta, terms.root, terms.residual, terms.loss, terms.lever
+    floor, unit = likelihood.floor, 1 / likelihood.reference
+    if likelihood.spread == CONSTANT:
+        for i in range(count):
+            loss[i] = lever[i] = 0.0
+    elif likelihood.spread == POWER:
+        for i in range(count):
+            loss[i] = 2 * shape * log(max(abs(eta[i]), floor) * unit)
+            lever[i] = shape / eta[i] if abs(eta[i]) > floor else 0.0
+    else:
+        for i in range(count):
+            factor = 1 - shape + shape * max(abs(eta[i]), floor) * unit
+            loss[i] = 2 * log(factor)
+            lever[i] = math.copysign(shape * unit / factor, eta[i]) if abs(eta[i]) > floor else 0.0
+    for i in range(count):
+        root[i] = weight[i] * exp(-0.5 * loss[i])
+    for i in range(count):
+        residual[i] = root[i] * (y[i] - eta[i])
+
+
+@helper
+def _scaled(
+    likelihood: Likelihood, shapes: np.ndarray, begin: int, count: int, y: np.ndarray, weight: np.ndarray, terms: Terms
+) -> None:
+    """Normal or t residuals under any variance model, correlation and censoring.
+
+    The weight is the expected curvature, which unlike t's observed one is positive, or a normal tail's own.
+    """
+    vector()
+    _standardise(likelihood, shapes[SPREAD], count, y, weight, terms)
+    root, error, loss, lever, pull = terms.root, terms.residual, terms.loss, terms.lever, terms.pull
+    student, serial, censored = likelihood.family == STUDENT, len(likelihood.gaps) > 0, len(likelihood.censoring) > 0
+    freedom, correlation = math.exp(shapes[OWN]), math.tanh(shapes[SERIAL])
+    normaliser = _student_constant(freedom) if student else 0.0
+    for i in range(count):
+        echo = terms.echo[i] = _echo(correlation, likelihood.gaps[begin + i]) if serial else 0.0
+        stretch = terms.stretch[i] = 1 / math.sqrt(1 - echo * echo) if serial else 1.0
+        sigma = terms.sigma[i]
+        z = (stretch * (error[i] - echo * error[i - 1]) if echo != 0 else error[i]) / sigma
+        own, influence, curvature = z * z, z, 1.0
+        if student:
+            own = normaliser + (freedom + 1) * math.log1p(z * z / freedom)
+            influence, curvature = (freedom + 1) * z / (freedom + z * z), (freedom + 1) / (freedom + 3)
+        side = likelihood.censoring[begin + i] if censored else 0.0
+        if side != 0:
+            tail = log_student_tail(side * z, freedom) if student else log_normal_tail(side * z)
+            hazard = math.exp(-0.5 * (own + _LOG_TWO_PI) - tail)
+            curvature = max(hazard * (hazard - side * influence), 0.1 * hazard * hazard, _LEAST_WEIGHT)
+            # A bound has a probability, not a density, so the density's scale is taken out again.
+            own = -2 * tail - _LOG_TWO_PI - loss[i] - 2 * math.log(sigma / weight[i])
+            influence = side * hazard
+        loss[i] = sigma * sigma * (own + loss[i])
+        terms.scatter[i] = sigma * sigma * (z * influence + abs(side))
+        pull[i], terms.eta[i] = sigma * influence * stretch, curvature
+    for i in range(count):
+        variance, exact = terms.sigma[i] ** 2, not censored or likelihood.censoring[begin + i] == 0
+        passed = pull[i] - terms.echo[i + 1] * pull[i + 1] if serial and i + 1 < count else pull[i]
+        score = passed * (root[i] + error[i] * lever[i]) - exact * variance * lever[i]
+        root[i] = math.sqrt(terms.eta[i] * (root[i] ** 2 + 2 * variance * lever[i] ** 2))
+        error[i] = score / root[i]
+
+
+@helper
+def _gamma(shape: float, count: int, y: np.ndarray, weight: np.ndarray, terms: Terms) -> None:
+    """The weight is the observed curvature."""
+    vector()
+    eta, root, residual, loss = terms.eta, terms.root, terms.residual, terms.loss
+    for i in range(count):
+        own, ratio = shape * weight[i] * weight[i], y[i] * exp(-eta[i])
+        root[i] = math.sqrt(max(own * ratio, _LEAST_WEIGHT))
+        residual[i], loss[i] = own * (ratio - 1) / root[i], 2 * own * (ratio - 1 - log(ratio))
+
+
+@helper
+def _counts(family: int, size: float, count: int, y: np.ndarray, weight: np.ndarray, terms: Terms) -> None:
+    """With ``t = 1 / size``, or 1 for the binomial, the discrete families share a form; Poisson has 0."""
+    vector()
+    eta, root, residual, loss = terms.eta, terms.root, terms.residual, terms.loss
+    binomial = family == BINOMIAL
+    t = 1.0 if binomial else (1 / size if family == NEGATIVE_BINOMIAL else 0.0)
+    ceiling = 36.0 if binomial else np.inf  # beyond it a probability is 1, and exp would overflow
+    for i in range(count):
+        rate = exp(ceiling if eta[i] > ceiling else eta[i])
+        spread, prior = 1 + t * rate, weight[i] * weight[i]
+        own = weight[i] * math.sqrt(max(rate / (spread * spread if binomial else spread), _LEAST_WEIGHT))
+        score = y[i] - rate / spread if binomial else (y[i] - rate) / spread
+        cumulant = rate if family == POISSON else (1.0 if binomial else y[i] + size) * log(spread)
+        cumulant = eta[i] if eta[i] > ceiling else cumulant
+        root[i], residual[i], loss[i] = own, prior * score / own, 2 * prior * (cumulant - y[i] * eta[i])
+
+
+@helper
+def _inflate(
+    family: int, size: float, share: float, count: int, y: np.ndarray, weight: np.ndarray, terms: Terms
+) -> None:
+    """Mix counts' terms with a share of extra zeros. The weight is the expected curvature."""
+    vector()
+    eta, root, residual, loss = terms.eta, terms.root, terms.residual, terms.loss
+    kept = math.log1p(-share)
+    for i in range(count):
+        rate, prior = exp(eta[i]), weight[i] * weight[i]
+        slope = rate if family == POISSON else rate / (1 + rate / size)
+        natural = (1 - share) * exp(-rate if family == POISSON else -size * log(1 + rate / size))
+        belief = natural / (share + natural)  # that a zero is the count's own
+        score = residual[i] * root[i] * (belief if y[i] == 0 else 1.0)
+        root[i] = weight[i] * math.sqrt(max(slope * (1 - share - share * belief * slope), _LEAST_WEIGHT))
+        residual[i] = score / root[i]
+        loss[i] = -2 * prior * log(share + natural) if y[i] == 0 else loss[i] - 2 * prior * kept
+
+
+@helper
+def row_terms(
+    likelihood: Likelihood, shapes: np.ndarray, begin: int, count: int, y: np.ndarray, weight: np.ndarray, terms: Terms
+) -> None:
+    """Fill in the terms of ``count`` rows from ``begin``, whole groups, given ``eta``, which is lost, and ``sigma``."""
+    y, weight, own = y[begin:], weight[begin:], math.exp(shapes[OWN])
+    if likelihood.quadratic and len(likelihood.gaps) == 0:
+        _squares(count, y, weight, terms)
+    elif likelihood.scaled:
+        _scaled(likelihood, shapes, begin, count, y, weight, terms)
+    elif likelihood.family == GAMMA:
+        _gamma(own, count, y, weight, terms)
+    else:
+        _counts(likelihood.family, own, count, y, weight, terms)
+        if likelihood.inflated:
+            _inflate(likelihood.family, own, 1 / (1 + math.exp(-shapes[ZEROS])), count, y, weight, terms)
+
+
+@helper
+def shape_constant(likelihood: Likelihood, shapes: np.ndarray, y: np.ndarray, weight: np.ndarray) -> float:
+    """Return the part of -2 log-likelihood that depends on the shapes alone."""
+    total, own = 0.0, math.exp(shapes[OWN])
+    correlation = math.tanh(shapes[SERIAL])
+    for gap in likelihood.gaps:
+        total += math.log1p(-(_echo(correlation, gap) ** 2))
+    if likelihood.family == NEGATIVE_BINOMIAL:
+        base = math.lgamma(own)
+        for i in range(len(y)):
+            if y[i] > 0:
+                total -= 2 * weight[i] ** 2 * (math.lgamma(y[i] + own) - base - y[i] * shapes[OWN])
+    elif likelihood.family == GAMMA:
+        part = 0.0
+        for i in range(len(y)):
+            if i == 0 or weight[i] != weight[i - 1]:
+                shape = own * weight[i] ** 2
+                # Stirling's series takes over where the difference would cancel.
+                exact = 2 * (math.lgamma(shape) + shape - shape * math.log(shape))
+                part = exact if shape < 1e4 else _LOG_TWO_PI - math.log(shape) + 1 / (6 * shape)
+            total += part
+    return total

@@ -1,8 +1,7 @@
-"""The linear mixed model on the groups' quadratic expansions: its deviance, its modes, and a step for its variances.
+"""The linear mixed model on the groups' quadratic expansions: its deviance and its modes.
 
-The groups of all levels are numbered together, outermost level first, and the first ``q`` parameters vary.
-A group's parameters are its parent's plus ``Lambda u``, with ``u`` standard normal. Information passes up the
-tree of groups in square-root form, which stays accurate when the data are far more precise than the prior.
+A group's parameters are its parent's plus ``Lambda u``, with ``u`` standard normal. Information passes up the tree of
+groups in square-root form, which stays accurate when the data are far more precise than the prior.
 """
 
 import math
@@ -10,58 +9,111 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mlsr.core.algebra import bilinear, copy, diagonalise, eliminate, multiply, solve
+from mlsr.core.algebra import clear, copy, eliminate
+from mlsr.core.expansion import Expansion
 from mlsr.core.jit import helper, scalar
+from mlsr.core.layout import Border, Nesting
 
 
-class Nesting(NamedTuple):
-    """Each group's parent (``n_nodes`` above the outermost level) and level, and the count of groups at each level."""
-
-    parents: np.ndarray
-    levels: np.ndarray
-    counts: np.ndarray
-
-
-class Passes(NamedTuple):
+class Messages(NamedTuple):
     """What the passes over the tree produce. Row ``n_nodes`` of an array by node stands for the population.
 
-    ``messages (n_nodes + 1, p + 1, p + 1)``: information about the parent's parameters, less the fixed effects.
-    ``shifts (n_nodes + 1, p)``: modes less the fixed effects that the expansions are centred on.
-    ``spreads (n_nodes + 1, q, q)``: the covariance of outer groups' modes. ``degrees (n_nodes + 1,)``: effective
-    parameters. ``moments (2, n_levels, q, q)``: ``H = sum Z'V^-1 Z`` and ``W = sum Z'V^-1 r r'V^-1 Z``, whose
-    difference is the deviance's gradient in a level's covariance. ``losses (n_groups,)``: at the modes.
+    ``roots`` and ``link_roots`` are the innermost groups' expansions, factored in the varying parameters, and
+    ``within (m, m)`` is what that leaves of the border's information, times the first group's variance.
+
+    The first ``q`` rows of ``nodes (n_nodes + 1, p + 1, p + 1)``, with the first ``q`` columns of
+    ``links (n_links, p + 1)``, are a node's evidence ``[M, r]``: ``r`` is ``M`` times the parent's parameters and the
+    border, plus standard normal noise. ``whiteners (n_nodes, q, q)``, if wanted, take the node's own evidence to that.
+
+    ``shifts (n_nodes + 1, p)`` are the modes less the fixed effects that the expansions are centred on, and
+    ``scores (n_nodes, q)`` are ``Z'V^-1 r``. The rest is scratch.
     """
 
-    messages: np.ndarray
+    roots: np.ndarray
+    link_roots: np.ndarray
+    within: np.ndarray
+    nodes: np.ndarray
+    links: np.ndarray
+    whiteners: np.ndarray
     shifts: np.ndarray
-    spreads: np.ndarray
-    degrees: np.ndarray
-    moments: np.ndarray
-    losses: np.ndarray
-    squares: np.ndarray
-    vectors: np.ndarray
+    scores: np.ndarray
+    lower: np.ndarray
+    diagonal: np.ndarray
+    column: np.ndarray
 
 
 @helper
-def centre(crosses: np.ndarray, modes: np.ndarray, fixed: np.ndarray, q: int, roots: np.ndarray) -> None:
+def _eliminate_links(root: np.ndarray, q: int, links: np.ndarray) -> None:
+    """Carry the first ``q`` steps of the elimination that gave ``root`` on to its links."""
+    scalar()
+    for link in range(len(links)):
+        for i in range(q):
+            links[link, i] = links[link, i] / root[i, i] if root[i, i] > 0 else 0.0
+            for k in range(i + 1, len(root)):
+                links[link, k] -= root[i, k] * links[link, i]
+
+
+@helper
+def _add_outer(links: np.ndarray, columns: np.ndarray, q: int, weight: float, dense: np.ndarray) -> None:
+    """Add a multiple of the products of links' first ``q`` entries to an upper triangle."""
+    scalar()
+    for i in range(q):
+        for one in range(len(links)):
+            row, own = dense[columns[one]], weight * links[one, i]
+            for other in range(one, len(links)):
+                row[np.uintp(columns[other])] += own * links[other, i]
+
+
+@helper
+def centre(at: Expansion, fixed: np.ndarray, q: int, border: Border, messages: Messages) -> None:
     """Factor each group's expansion in its varying parameters, and move its origin from its modes to ``fixed``."""
     scalar()
-    p = len(fixed)
-    for g in range(len(crosses)):
-        root = roots[g]
-        copy(crosses[g], root)
+    p, first_leaf = len(fixed), len(messages.scores) - len(at.crosses)
+    copy(at.link_crosses, messages.link_roots)
+    for g in range(len(at.crosses)):
+        root = messages.roots[g]
+        copy(at.crosses[g], root)
         eliminate(root, q)
+        if len(at.coefficients):
+            links = messages.link_roots[border.bounds[first_leaf + g] : border.bounds[first_leaf + g + 1]]
+            _eliminate_links(root, q, links)
+            for link in range(len(links)):
+                for k in range(q, p):
+                    links[link, p] += links[link, k] * (at.modes[g, k] - fixed[k])
         for j in range(p):
             for k in range(j if j < q else q, p):
-                root[j, p] += root[min(j, k), max(j, k)] * (modes[g, k] - fixed[k])
+                root[j, p] += root[min(j, k), max(j, k)] * (at.modes[g, k] - fixed[k])
 
 
 @helper
-def _integrate(message: np.ndarray, factor: np.ndarray, lower: np.ndarray, vectors: np.ndarray) -> float:
-    """Turn the rows ``T`` into ``V^-1/2 T``, where ``V = I + T Lambda Lambda' T'``; return ``log|V|``."""
+def gather_within(
+    entries: np.ndarray, offsets: np.ndarray, variances: np.ndarray, q: int, border: Border, messages: Messages
+) -> None:
+    """Fill ``within``. It stands for as long as the groups' variances keep their ratios."""
+    scalar()
+    within, columns, first_leaf = messages.within, border.columns, len(messages.scores) - len(variances)
+    clear(within)
+    for g in range(len(variances) if len(within) else 0):
+        weight = variances[0] / variances[g]
+        for row in range(offsets[g], offsets[g + 1]):
+            for one in range(border.starts[row], border.starts[row + 1]):
+                for other in range(border.starts[row], border.starts[row + 1]):
+                    if columns[one] <= columns[other]:
+                        within[columns[one], columns[other]] += weight * entries[one] * entries[other]
+        low, high = border.bounds[first_leaf + g], border.bounds[first_leaf + g + 1]
+        _add_outer(messages.link_roots[low:high], border.link_columns[low:high], q, -weight, within)
+
+
+@helper
+def _integrate(
+    message: np.ndarray, factor: np.ndarray, lower: np.ndarray, diagonal: np.ndarray, column: np.ndarray
+) -> float:
+    """Turn the rows ``T`` into ``V^-1/2 T``, where ``V = I + T Lambda Lambda' T'``; return ``log|V|``.
+
+    ``V^-1/2`` is left as ``diagonal`` times the inverse of the unit triangle ``lower``.
+    """
     scalar()
     q = len(factor)
-    diagonal, column = vectors[0], vectors[1]
     for i in range(q):
         diagonal[i] = 1.0
         for j in range(i):
@@ -89,33 +141,74 @@ def _integrate(message: np.ndarray, factor: np.ndarray, lower: np.ndarray, vecto
                 message[i, k] -= lower[i, j] * message[j, k]
     log_determinant, product = 0.0, 1.0
     for i in range(q):
-        scale = 1 / math.sqrt(diagonal[i])
-        for k in range(len(message)):
-            message[i, k] *= scale
         product *= diagonal[i]
+        diagonal[i] = 1 / math.sqrt(diagonal[i])
+        for k in range(len(message)):
+            message[i, k] *= diagonal[i]
         if product > 1e100 or i == q - 1:
             log_determinant, product = log_determinant + math.log(product), 1.0
     return log_determinant
 
 
 @helper
-def upward(roots: np.ndarray, variances: np.ndarray, factors: np.ndarray, nesting: Nesting, passes: Passes) -> float:
-    """Integrate the random effects out, leaving the fixed effects' normal equations; return ``log|V|``."""
+def _whiten(vectors: np.ndarray, lower: np.ndarray, diagonal: np.ndarray) -> None:
+    """Apply the ``V^-1/2`` that ``_integrate`` left to the start of each row."""
     scalar()
-    messages, n_nodes, q = passes.messages, len(nesting.parents), factors.shape[1]
-    width, first_leaf = messages.shape[1], n_nodes - len(roots)
-    for node in range(first_leaf + 1):
-        for j in range(width):
-            for k in range(width):
-                messages[node if node < first_leaf else n_nodes, j, k] = 0.0
+    for row in range(len(vectors)):
+        for i in range(len(diagonal)):
+            for j in range(i):
+                vectors[row, i] -= lower[i, j] * vectors[row, j]
+        for i in range(len(diagonal)):
+            vectors[row, i] *= diagonal[i]
+
+
+@helper
+def _pass_links(
+    node: int, source: np.ndarray, precision: float, border: Border, messages: Messages, dense: np.ndarray
+) -> None:
+    """Do for a node's links what ``upward`` has just done for the node."""
+    scalar()
+    message, links, q = messages.nodes[node], messages.links, len(messages.diagonal)
+    low, high, scale = border.bounds[node], border.bounds[node + 1], math.sqrt(precision)
+    for link in range(low, high):
+        for k in range(q):
+            links[link, k] = scale * source[link, k]
+    _whiten(links[low:high], messages.lower, messages.diagonal)
+    for link in range(low, high):
+        for k in range(len(message)):
+            total = precision * source[link, k] if k >= q else 0.0
+            for i in range(q):
+                total += message[i, k] * links[link, i]
+            links[border.lifts[link], k] += total
+    _add_outer(links[low:high], border.link_columns[low:high], q, 1.0, dense)
+
+
+@helper
+def upward(
+    variances: np.ndarray, factors: np.ndarray, nesting: Nesting, border: Border, messages: Messages, dense: np.ndarray
+) -> float:
+    """Integrate the nested levels out, leaving the trailing block's normal equations in ``dense``; return ``log|V|``."""
+    scalar()
+    nodes, links, n_nodes, q = messages.nodes, messages.links, len(nesting.parents), factors.shape[1]
+    width, first_leaf, m = nodes.shape[1], n_nodes - len(variances), len(messages.within)
+    clear(nodes[:first_leaf])
+    clear(nodes[n_nodes:])
+    clear(links)
+    for j in range(m):
+        for k in range(j, m):
+            dense[j, k] = messages.within[j, k] * (1 / variances[0])
     log_determinant = 0.0
     for node in range(n_nodes - 1, -1, -1):
-        message, target = messages[node], messages[nesting.parents[node]]
+        message, target = nodes[node], nodes[nesting.parents[node]]
         source, precision = message, 1.0
         if node >= first_leaf:
-            source, precision = roots[node - first_leaf], 1 / variances[node - first_leaf]
+            source, precision = messages.roots[node - first_leaf], 1 / variances[node - first_leaf]
         else:
             eliminate(message, q)
+            if m:
+                low, high = border.bounds[node], border.bounds[node + 1]
+                _eliminate_links(message, q, links[low:high])
+                _add_outer(links[low:high], border.link_columns[low:high], q, -1.0, dense)
         scale = math.sqrt(precision)
         for j in range(width - 1):
             for k in range(j, width):
@@ -123,146 +216,55 @@ def upward(roots: np.ndarray, variances: np.ndarray, factors: np.ndarray, nestin
                     message[j, k] = scale * source[j, k]
                 else:
                     target[j, k] += precision * source[j, k]
-        log_determinant += _integrate(message, factors[nesting.levels[node]], passes.squares[0], passes.vectors)
+        factor = factors[nesting.levels[node]]
+        log_determinant += _integrate(message, factor, messages.lower, messages.diagonal, messages.column)
         for j in range(width - 1):
             for k in range(j, width):
                 total = 0.0
                 for i in range(q):
                     total += message[i, j] * message[i, k]
                 target[j, k] += total
+        if m:
+            _pass_links(node, messages.link_roots if node >= first_leaf else links, precision, border, messages, dense)
+        if len(messages.whiteners):
+            for j in range(q):
+                for k in range(q):
+                    messages.whiteners[node, j, k] = j == k
+            _whiten(messages.whiteners[node], messages.lower, messages.diagonal)
+    for k in range(width):
+        for j in range(m):
+            dense[j, m + k] = links[len(links) - m + j, k]
+        for j in range(k + 1):
+            dense[m + j, m + k] = nodes[n_nodes, j, k]
     return log_determinant
 
 
 @helper
-def downward(factors: np.ndarray, nesting: Nesting, n_leaves: int, hold_fixed: bool, passes: Passes) -> float:
-    """Find the fixed effects' step and every group's modes, with the moments; return the modes' ``sum u'u``."""
+def downward(factors: np.ndarray, nesting: Nesting, border: Border, step: np.ndarray, messages: Messages) -> float:
+    """From the trailing block's step, find every node's modes and scores; return the modes' ``sum u'u``."""
     scalar()
-    messages, shifts, moments, squares = passes.messages, passes.shifts, passes.moments, passes.squares
-    n_nodes, p, q = len(nesting.parents), shifts.shape[1], factors.shape[1]
-    solve(messages[n_nodes], shifts[n_nodes])
-    if hold_fixed:
-        for k in range(p):
-            shifts[n_nodes, k] = 0.0
-    for i in range(moments.size):
-        moments.flat[i] = 0.0
-    precision, prior, product, curvature = squares[0], squares[1], squares[2], squares[3]
-    score, penalty = passes.vectors[0], 0.0
+    shifts, scores, n_nodes, m = messages.shifts, messages.scores, len(nesting.parents), len(messages.within)
+    p, q, penalty = shifts.shape[1], factors.shape[1], 0.0
+    copy(step[m:], shifts[n_nodes])
+    clear(scores)
     for node in range(n_nodes):
-        message, parent, level = messages[node], nesting.parents[node], nesting.levels[node]
-        factor = factors[level]
-        if node == 0 or level != nesting.levels[node - 1]:
-            multiply(factor, False, factor, True, prior)
-        for j in range(q):
-            score[j] = 0.0
-            for k in range(j + 1):
-                total = 0.0
-                for i in range(q):
-                    total += message[i, j] * message[i, k]
-                precision[j, k] = precision[k, j] = total
+        message, parent, factor = messages.nodes[node], nesting.parents[node], factors[nesting.levels[node]]
         for i in range(q):
             residual = message[i, p]
             for k in range(p):
                 residual -= message[i, k] * shifts[parent, k]
+            if m:
+                for link in range(border.bounds[node], border.bounds[node + 1]):
+                    residual -= messages.links[link, i] * step[border.link_columns[link]]
             for j in range(q):
-                score[j] += message[i, j] * residual
-        copy(shifts[parent], shifts[node])
+                scores[node, j] += message[i, j] * residual
+        for k in range(p):
+            shifts[node, k] = shifts[parent, k]
         for c in range(q):
             mode = 0.0
             for j in range(q):
-                mode += factor[j, c] * score[j]
+                mode += factor[j, c] * scores[node, j]
             penalty += mode * mode
             for j in range(q):
                 shifts[node, j] += factor[j, c] * mode
-        if level:
-            multiply(precision, False, passes.spreads[parent], False, product)
-            multiply(product, False, precision, False, curvature)
-        degrees = 0.0
-        for j in range(q):
-            for k in range(q):
-                information = precision[j, k] - curvature[j, k] if level else precision[j, k]
-                moments[0, level, j, k] += information
-                moments[1, level, j, k] += score[j] * score[k]
-                degrees += information * prior[j, k]
-        passes.degrees[node] = min(max(degrees, 0.0), float(q))
-        if node < n_nodes - n_leaves:
-            # With K = I - Psi A, the covariance is K C K' + K Psi, where C is the parent's.
-            spread = passes.spreads[node]
-            multiply(prior, False, precision, False, product)
-            for j in range(q):
-                for k in range(q):
-                    product[j, k] = (1.0 if j == k else 0.0) - product[j, k]
-            multiply(passes.spreads[parent], False, product, True, curvature)
-            for j in range(q):
-                for k in range(q):
-                    curvature[j, k] += prior[j, k]
-            multiply(product, False, curvature, False, spread)
     return penalty
-
-
-@helper
-def expected_loss(cross: np.ndarray, step: np.ndarray) -> float:
-    """Return the loss that a group's expansion predicts after a step."""
-    scalar()
-    p = len(step)
-    loss = cross[p, p] + bilinear(cross, step, step)
-    for k in range(p):
-        loss -= 2 * cross[k, p] * step[k]
-    return loss
-
-
-@helper
-def scoring_step(
-    start: np.ndarray,
-    information: np.ndarray,
-    scatter: np.ndarray,
-    n_groups: int,
-    length: float,
-    correlated: bool,
-    squares: np.ndarray,
-    factor: np.ndarray,
-) -> None:
-    """Move ``start start'`` by ``length`` times a Fisher step, to the nearest covariance ``factor factor'``.
-
-    The step is ``G H^-1 (W - H) H^-1``, exact for a balanced design. Negative eigenvalues are set to zero in the
-    metric of ``H``, so the result does not depend on the units, and a singular optimum is reached exactly.
-    """
-    scalar()
-    q = len(start)
-    root, inverse, target, product = squares[0], squares[1], squares[2], squares[3]
-    for j in range(q):
-        for k in range(q):
-            root[j, k] = information[j, k] / n_groups if k >= j else 0.0
-            inverse[j, k] = factor[j, k] = 0.0
-    if not correlated:  # coordinate descent on the same quadratic model; the changes are kept in product[0]
-        for j in range(q):
-            product[0, j] = 0.0
-        for _ in range(12):
-            for j in range(q):
-                slope = length * n_groups * (scatter[j, j] - information[j, j])
-                for k in range(q):
-                    slope -= information[j, k] ** 2 * product[0, k]
-                if information[j, j] > 0:
-                    product[0, j] = max(product[0, j] + slope / information[j, j] ** 2, -(start[j, j] ** 2))
-                factor[j, j] = math.sqrt(start[j, j] ** 2 + product[0, j])
-        return
-    for j in range(q):
-        root[j, j] *= 1 + 1e-12
-    eliminate(root, q)
-    for k in range(q):
-        for j in range(k, -1, -1):
-            total = 1.0 if j == k else 0.0
-            for i in range(j + 1, k + 1):
-                total -= root[j, i] * inverse[i, k]
-            inverse[j, k] = total / root[j, j] if root[j, j] > 0 else 0.0
-    multiply(root, False, start, False, product)
-    multiply(product, False, product, True, target)
-    multiply(scatter, False, inverse, False, product)
-    multiply(inverse, True, product, False, root)
-    for j in range(q):
-        for k in range(q):
-            target[j, k] += length * ((root[j, k] + root[k, j]) / (2 * n_groups) - (1.0 if j == k else 0.0))
-    diagonalise(target, inverse)
-    for k in range(q):
-        scale = math.sqrt(target[k, k]) if target[k, k] > 0 else 0.0
-        for j in range(q):
-            factor[j, k] = inverse[j, k] * scale

@@ -1,4 +1,4 @@
-"""Nonlinear mixed effects: alternate between the linearised model's variances and the modes.
+"""Mixed effects: alternate between the linearised model's variances and the modes.
 
 The deviance returned is Laplace's approximation at the modes, with the Gauss-Newton curvature.
 """
@@ -8,313 +8,323 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mlsr.core.algebra import bilinear, copy
-from mlsr.core.elementary import exp, log
-from mlsr.core.jit import helper, kernel, scalar, vector
-from mlsr.core.linearise import NEGATIVE_BINOMIAL, Machine, Programs, Rows, linearise, load
-from mlsr.core.marginal import Nesting, Passes, expected_loss
+from mlsr.core.algebra import bilinear, clear, copy
+from mlsr.core.expansion import expand
+from mlsr.core.jit import helper, kernel, scalar
+from mlsr.core.likelihoods import SPREAD, shape_constant
+from mlsr.core.linearise import Machine, Programs, load
 from mlsr.core.variances import (
-    COLD,
-    HELD,
+    Deviance,
     Model,
-    Schedule,
-    Work,
+    best_variances,
     data_deviance,
+    expected_change,
     solve_linearised,
-    start_variances,
+    start_factors,
+    take_moments,
 )
+from mlsr.core.workspace import Work
 
-LARGEST_LOG_SIZE = 14.0
+COLD, WARM, JOINT, HELD = range(4)
+
 _SURPRISE = 20.0
 _RETREATS = 4
 _PROBE = 0.05
 
 
+class Schedule(NamedTuple):
+    """Where to start and when to stop.
+
+    ``COLD`` starts from the modes alone, and ``WARM`` from the whole state. ``JOINT`` finds only the modes and the
+    fixed effects, and ``HELD`` only the modes. There are at most ``iterations`` linearisations, each with at most
+    ``steps`` for the variances; with none, the loss is only expanded. In the first ``staged``, only linear parameters
+    vary: groups that all start from one curve then stay in its basin. Without ``moments`` the posterior is not found,
+    and with ``detailed`` it holds every group's covariance.
+    """
+
+    start: int
+    iterations: int
+    steps: int
+    tolerance: float
+    staged: int = 0
+    moments: bool = True
+    detailed: bool = False
+
+
+class Limits(NamedTuple):
+    """The ``least`` and ``most`` of each shape, equal if it is not estimated; the variance of rounding in a residual."""
+
+    least: np.ndarray
+    most: np.ndarray
+    rounding: float
+
+
 class State(NamedTuple):
     """Starting values on the way in and estimates on the way out, with one leading axis over programs.
 
-    ``fixed (p,)``; ``factors (n_levels, q, q)``, the ``Lambda`` of each level; ``modes (n_nodes, p)``;
-    ``variances (n_groups,)``; ``shape``. ``deviance``, ``converged``, the expansions ``crosses`` and the ``H`` of
-    each level in ``moments`` are only written.
+    ``fixed (p,)``; the border's ``coefficients (m,)``; ``factors (n_levels, q, q)``, the ``Lambda`` of each level;
+    ``modes (n_nodes, p)``; ``variances (n_groups,)``; ``shapes (4,)``. The ``deviance``, whether it ``converged``, and
+    the groups' ``losses`` are only written.
     """
 
     fixed: np.ndarray
+    coefficients: np.ndarray
     factors: np.ndarray
     modes: np.ndarray
     variances: np.ndarray
-    shape: np.ndarray
+    shapes: np.ndarray
     deviance: np.ndarray
     converged: np.ndarray
-    crosses: np.ndarray
-    moments: np.ndarray
-
-
-class _Job(NamedTuple):
-    """What stays fixed during a fit. ``rows`` are the ``prior`` rows, reweighted from ``means`` under a power."""
-
-    prior: Rows
-    rows: Rows
-    means: np.ndarray
-    nesting: Nesting
-    model: Model
-    schedule: Schedule
+    losses: np.ndarray
 
 
 @helper
-def _reweight(model: Model, shape: float, prior: Rows, means: np.ndarray, weights: np.ndarray) -> float:
-    """Set the weights for a shape; return the part of the deviance that depends on the shape alone."""
-    vector()
-    n, total = len(weights), 0.0
-    if model.power:
-        for i in range(n):
-            weights[i] = log(max(abs(means[i]), model.least_mean))
-        for i in range(n):
-            total += weights[i]
-        for i in range(n):
-            weights[i] = prior.root_weights[i] * exp(shape * (total / n - weights[i]))
-        return 0.0
-    size = math.exp(shape)
-    base = math.lgamma(size)
-    for i in range(n):
-        if prior.y[i] > 0:
-            total -= 2 * prior.root_weights[i] ** 2 * (math.lgamma(prior.y[i] + size) - base - prior.y[i] * shape)
-    return total
+def _expand(machine: Machine, work: Work) -> float:
+    """Expand the loss at the present point; return the part of the deviance that depends on the shapes alone."""
+    data, variances = work.data, work.linearised.components.variances
+    expand(machine, data, work.shapes, variances, 0, len(variances), work.present)
+    return shape_constant(data.likelihood, work.shapes, data.rows.y, data.rows.root_weights)
 
 
 @helper
-def _advance(machine: Machine, rows: Rows, family: int, size: float, work: Work) -> None:
-    """Move each group's modes along its step, as far as its expansion holds."""
+def _solve(model: Model, schedule: Schedule, n_steps: int, work: Work) -> Deviance:
+    border, held = work.data.border, schedule.start == HELD
+    return solve_linearised(model, border, work.present, held, n_steps, schedule.tolerance, work.linearised)
+
+
+@helper
+def _try_steps(machine: Machine, first: int, last: int, damping: float, shared: float, work: Work) -> float:
+    """Expand the loss of some groups along their steps; return by how much it exceeds what could be accepted."""
     scalar()
-    variances, modes, steps, relaxation, crosses = (
-        work.variances[0],
-        work.modes,
-        work.steps,
-        work.relaxation,
-        work.crosses,
-    )
-    n_groups, p = modes.shape[1], modes.shape[2]
+    present, trial, steps, variances = work.present, work.trial, work.linearised.steps, work.linearised.components[1]
+    p, excess = present.modes.shape[1], 0.0
+    for g in range(first, last):
+        for k in range(p):
+            trial.modes[g, k] = present.modes[g, k] + damping * work.relaxation[g] * steps.modes[g, k]
+    expand(machine, work.data, work.shapes, variances, first, last, trial)
+    for g in range(first, last):
+        own = damping * work.relaxation[g]
+        slope, curvature = expected_change(present.crosses, steps, g, own, shared)
+        allowed = 0.9 * curvature * (2 / max(own, shared * (steps.squares[g] > 0), 1e-9) - 1)
+        surplus = trial.crosses[g, p, p] - (present.crosses[g, p, p] + slope + curvature) - allowed
+        steps.losses[g] = surplus / variances[g] - 0.02
+        excess += steps.losses[g]
+    return excess
+
+
+@helper
+def _advance(machine: Machine, work: Work) -> None:
+    """Move the border and each group's modes along their steps, as far as the expansion holds."""
+    scalar()
+    present, trial, relaxation, steps = work.present, work.trial, work.relaxation, work.linearised.steps
+    n_groups, m, shared, damping = len(relaxation), len(present.coefficients), 0.0, 1.0
     for g in range(n_groups):
         # Gauss-Newton overshoots where residuals are large; Aitken's rule damps the swing.
-        before = bilinear(crosses[0, g], steps[1, g], steps[1, g])
-        swing = bilinear(crosses[0, g], steps[0, g], steps[1, g]) / before if before > 0 else 0.0
+        before = bilinear(present.crosses[g], work.last_steps[g], work.last_steps[g])
+        swing = bilinear(present.crosses[g], steps.modes[g], work.last_steps[g]) / before if before > 0 else 0.0
         relaxation[g] = min(max(relaxation[g] / (1 - swing), 0.1), 1.0) if swing < 1 else 1.0
-        for k in range(p):
-            modes[1, g, k] = modes[0, g, k] + relaxation[g] * steps[0, g, k]
-    linearise(machine, rows, 0, n_groups, modes[1], family, size, crosses[1])
+        shared += relaxation[g] / n_groups
+    for attempt in range(9):
+        for column in range(m):
+            trial.coefficients[column] = present.coefficients[column] + shared * work.linearised.trailing.step[column]
+        if _try_steps(machine, 0, n_groups, damping, shared, work) <= 0 or m == 0 or attempt == 8:
+            break
+        shared, damping = 0.35 * shared, 0.35 * damping
     for g in range(n_groups):
-        curvature, t = bilinear(crosses[0, g], steps[0, g], steps[0, g]), relaxation[g]
-        slope = expected_loss(crosses[0, g], steps[0, g]) - crosses[0, g, p, p] - curvature
-        for attempt in range(9):
-            excess = crosses[1, g, p, p] - (crosses[0, g, p, p] + t * slope + t * t * curvature)
-            if excess <= 0.9 * t * (2 - t) * curvature + 0.02 * variances[g]:
+        for attempt in range(1, 10):
+            if steps.losses[g] <= 0:
                 break
-            t = 0.35 * t if attempt < 8 else 0.0
-            for k in range(p):
-                modes[1, g, k] = modes[0, g, k] + t * steps[0, g, k]
-            linearise(machine, rows, g, g + 1, modes[1, g : g + 1], family, size, crosses[1, g : g + 1])
-    copy(modes[1], modes[0])
-    copy(steps[0], steps[1])
-    copy(crosses[1], crosses[0])
+            _try_steps(machine, g, g + 1, damping * 0.35**attempt * (attempt < 9), shared, work)
+    copy(trial.modes, present.modes)
+    copy(trial.coefficients, present.coefficients)
+    copy(trial.crosses, present.crosses)
+    copy(steps.modes, work.last_steps)
 
 
 @helper
-def _stiffen(crosses: np.ndarray, expected: np.ndarray, variances: np.ndarray, stiffness: np.ndarray) -> bool:
-    """Tell whether the last step ran into a pole or an undefined region; if so, mark its groups for shorter ones."""
-    p, failed = crosses.shape[1] - 1, False
-    for g in range(len(crosses)):
-        if not crosses[g, p, p] <= expected[g] + _SURPRISE * variances[g]:
-            stiffness[g] *= 40
-            failed = True
-    return failed
-
-
-@helper
-def _expand(machine: Machine, job: _Job, shape: float, work: Work) -> float:
-    """Expand the loss at the modes under a shape; return the part of the deviance that depends on the shape alone."""
-    model, constant = job.model, 0.0
-    if model.power or model.family == NEGATIVE_BINOMIAL:
-        constant = _reweight(model, shape, job.prior, job.means, job.rows.root_weights)
-    linearise(machine, job.rows, 0, len(work.relaxation), work.modes[0], model.family, math.exp(shape), work.crosses[0])
-    return constant
-
-
-@helper
-def _solve(job: _Job, n_steps: int, work: Work, passes: Passes) -> tuple[float, float, float]:
-    return solve_linearised(job.model, job.nesting, job.rows.offsets, job.schedule, n_steps, work, passes)
-
-
-@helper
-def _step_shape(machine: Machine, job: _Job, shape: float, work: Work, passes: Passes) -> tuple[float, float]:
-    """Take a Newton step from three values of the deviance; return the new shape and about how much it gains."""
-    below = above = here = 0.0
-    for offset in (-_PROBE, _PROBE, 0.0):
-        constant = _expand(machine, job, shape + offset, work)
-        below, above, here = above, here, _solve(job, 0, work, passes)[0] + constant
-    reach, lowest, highest = (0.3, -1.0, 2.0) if job.model.power else (1.5, -7.0, LARGEST_LOG_SIZE)
-    change = _PROBE / 2 * (below - above) / max(below + above - 2 * here, 1e-12)
-    change = min(max(change, -reach), reach) if change == change else 0.0
-    moved = min(max(shape + change, lowest), highest)
-    return moved, abs((moved - shape) * (below - above)) / (2 * _PROBE)
-
-
-@helper
-def _present_deviance(job: _Job, work: Work, passes: Passes) -> float:
-    """Return the data's part of the deviance at the modes of the last expansion."""
+def _step_shape(machine: Machine, model: Model, limits: Limits, schedule: Schedule, which: int, work: Work) -> float:
+    """Take a Newton step in one shape, from three values of the deviance; return about how much it gains."""
     scalar()
-    p = len(work.fixed)
-    for g in range(len(passes.losses)):
-        passes.losses[g] = work.crosses[0, g, p, p]
-    return data_deviance(job.model.family, passes.losses, work.variances[0], job.rows.offsets)
+    shapes, variances, n = work.shapes, work.linearised.components.variances, model.offsets[-1]
+    start, least, most = shapes[which], limits.least[which], limits.most[which]
+    middle = min(max(start, least + _PROBE), most - _PROBE)
+    below = here = above = 0.0
+    for offset in (-_PROBE, 0.0, _PROBE):
+        shapes[which] = middle + offset
+        constant = _expand(machine, work)
+        deviance = _solve(model, schedule, 0, work)
+        below, here, above = here, above, deviance.total + constant
+        if model.quadratic:  # at the best common multiple of all variances
+            squares = deviance.penalty
+            for g in range(len(variances)):
+                squares += work.linearised.steps.losses[g] / variances[g]
+            above += n * math.log(squares / n) - squares
+    reach = 0.3 if which == SPREAD else 1.5
+    change = middle - start + _PROBE / 2 * (below - above) / max(below + above - 2 * here, 1e-12)
+    shapes[which] = min(max(start + min(max(change, -reach), reach), least), most) if change == change else start
+    return abs((shapes[which] - start) * (below - above)) / (2 * _PROBE)
 
 
 @helper
-def _adopt(work: Work, passes: Passes, all_modes: np.ndarray) -> float:
-    """Take up the fixed effects and all levels' modes; return the groups' squared steps in standard errors."""
+def _step_noise(machine: Machine, model: Model, limits: Limits, schedule: Schedule, work: Work) -> float:
+    """Move what the linearised model cannot: the shapes, and the variances of a loss that is not quadratic."""
     scalar()
-    for k in range(len(work.fixed)):
+    linearised, gain = work.linearised, 0.0
+    if work.data.likelihood.scaled and not model.quadratic:
+        scoring = linearised.scoring
+        best_variances(model, work.present.scatters, linearised.posterior.degrees, scoring, linearised.components[1])
+    for which in range(len(work.shapes)):
+        if limits.least[which] < limits.most[which]:
+            gain += _step_shape(machine, model, limits, schedule, which, work)
+    return gain
+
+
+@helper
+def _start(machine: Machine, model: Model, work: Work) -> None:
+    """Start the variances from the losses, of which one that is not quadratic depends on them in turn."""
+    scalar()
+    linearised, p = work.linearised, len(work.linearised.fixed)
+    clear(linearised.posterior.degrees)
+    for _ in range(0 if not work.data.likelihood.scaled else (1 if model.quadratic else 3)):
+        for g in range(len(work.relaxation) * model.quadratic):
+            work.present.scatters[g] = work.present.crosses[g, p, p]
+        degrees = linearised.posterior.degrees
+        best_variances(model, work.present.scatters, degrees, linearised.scoring, linearised.components.variances)
+        if not model.quadratic:
+            _expand(machine, work)
+    start_factors(model, work.present, linearised)
+
+
+@helper
+def _adopt(limits: Limits, model: Model, work: Work, all_modes: np.ndarray) -> float:
+    """Take up the fixed effects and all nodes' modes; return the squared steps in standard errors, less rounding."""
+    scalar()
+    fixed, shifts, variances = work.linearised.fixed, work.linearised.messages.shifts, work.linearised.components[1]
+    for k in range(len(fixed)):
         for node in range(len(all_modes)):
-            all_modes[node, k] = work.fixed[k] + passes.shifts[node, k]
-        work.fixed[k] += passes.shifts[len(all_modes), k]
+            all_modes[node, k] = fixed[k] + shifts[node, k]
+        fixed[k] += shifts[len(all_modes), k]
     movement = 0.0
-    for g in range(len(work.relaxation)):
-        movement += bilinear(work.crosses[0, g], work.steps[0, g], work.steps[0, g]) / work.variances[0, g]
+    for g in range(len(variances)):
+        movement += expected_change(work.present.crosses, work.linearised.steps, g, 1.0, 1.0)[1] / variances[g]
+        movement -= (model.offsets[g + 1] - model.offsets[g]) * math.sqrt(limits.rounding / variances[g])
     return movement
 
 
 @helper
 def _close(
-    machine: Machine, job: _Job, shape: float, penalty: float, work: Work, passes: Passes, all_modes: np.ndarray
+    machine: Machine, model: Model, limits: Limits, schedule: Schedule, penalty: float, work: Work, modes: np.ndarray
 ) -> tuple[float, bool]:
     """Return Laplace's deviance at the adopted modes, whose ``sum u'u`` is ``penalty``, and whether they could stand.
 
     A group whose last step ran into a pole or an undefined region goes back, and takes it under a stiffer expansion.
     """
     scalar()
-    modes, crosses, stiffness = work.modes, work.crosses, work.relaxation
-    n_groups, p = len(stiffness), len(work.fixed)
-    copy(modes[0], modes[1])
-    copy(crosses[0], crosses[1])
+    present, before, stiffness, linearised = work.present, work.trial, work.relaxation, work.linearised
+    n_groups, p, losses, variances = len(stiffness), len(linearised.fixed), linearised.steps.losses, linearised.components[1]
+    copy(present.modes, before.modes)
+    copy(present.coefficients, before.coefficients)
     for g in range(n_groups):
         stiffness[g] = 1.0
-    stood = True
+    constant, stood = 0.0, True
     for retreats in range(_RETREATS + 1):
-        copy(all_modes[len(all_modes) - n_groups :], modes[0])
-        linearise(machine, job.rows, 0, n_groups, modes[0], job.model.family, math.exp(shape), crosses[0])
-        if retreats == _RETREATS or not _stiffen(crosses[0], passes.losses, work.variances[0], stiffness):
+        copy(modes[len(modes) - n_groups :], present.modes)
+        for column in range(len(present.coefficients)):
+            present.coefficients[column] += linearised.trailing.step[column]
+        constant, failed = _expand(machine, work), False
+        for g in range(n_groups):
+            if not present.crosses[g, p, p] <= losses[g] + _SURPRISE * variances[g]:
+                stiffness[g], failed = 40 * stiffness[g], True
+        if retreats == _RETREATS or not failed:
             break
         stood = False
-        copy(modes[1], modes[0])
+        copy(before.modes, present.modes)
+        copy(before.coefficients, present.coefficients)
+        _expand(machine, work)
         for g in range(n_groups):
-            for j in range(p + 1):
-                for k in range(j, p + 1):
-                    crosses[0, g, j, k] = crosses[1, g, j, k] * (stiffness[g] if k < p else 1.0)
-        deviance, penalty, _ = _solve(job, 0, work, passes)
-        if not deviance < np.inf:
+            for j in range(p):
+                for k in range(j, p):
+                    present.crosses[g, j, k] *= stiffness[g]
+        deviance = _solve(model, schedule, 0, work)
+        if not deviance.total < np.inf:
             return np.inf, False
-        _adopt(work, passes, all_modes)
-    constant = 0.0
-    if job.model.power or job.model.family == NEGATIVE_BINOMIAL:
-        copy(machine.fitted[: len(job.means)], job.means)
-        constant = _expand(machine, job, shape, work)
-    deviance = _present_deviance(job, work, passes) + penalty + constant
-    return deviance + _solve(job, 0, work, passes)[2], stood
+        penalty = deviance.penalty
+        _adopt(limits, model, work, modes)
+    for g in range(n_groups):
+        losses[g] = present.crosses[g, p, p]
+    total = data_deviance(model, losses, variances) + penalty + constant
+    total += _solve(model, schedule, 0, work).log_determinant
+    if schedule.moments:
+        take_moments(model, work.data.border, present, schedule.detailed, linearised)
+    return total, stood
 
 
 @helper
 def _alternate(
-    machine: Machine, job: _Job, shape: float, work: Work, passes: Passes, all_modes: np.ndarray
-) -> tuple[float, float, bool]:
-    """Fit one program; return the shape, the deviance and whether the alternation settled."""
+    machine: Machine, model: Model, limits: Limits, schedule: Schedule, work: Work, modes: np.ndarray
+) -> tuple[float, bool]:
+    """Fit one program; return the deviance and whether the alternation settled."""
     scalar()
-    model, schedule, q, n_groups = job.model, job.schedule, len(work.free), len(work.relaxation)
-    shaped, held = model.power or model.family == NEGATIVE_BINOMIAL, schedule.start == HELD
-    n_linear = 0
-    for k in range(q):
+    free, estimating = work.linearised.scoring.free, schedule.start <= WARM
+    noisy, n_linear = work.data.likelihood.scaled and not model.quadratic, 0
+    for which in range(len(work.shapes)):
+        noisy |= limits.least[which] < limits.most[which]
+    for k in range(len(free)):
         n_linear += machine.code[k, 2]
-    staged = schedule.staged if 0 < n_linear < q else 0
-    linearise(machine, job.prior, 0, n_groups, work.modes[0], model.family, math.exp(shape), work.crosses[0])
+    staged = schedule.staged if 0 < n_linear < len(free) else 0
+    constant = _expand(machine, work)
+    if schedule.iterations == 0:
+        return constant, False
     previous, penalty, converged = np.inf, 0.0, False
     for iteration in range(schedule.iterations):
-        for k in range(q):
-            work.free[k] = 1.0 if iteration >= staged else machine.code[k, 2]
-        constant = shape_gain = 0.0
-        if shaped:
-            copy(machine.fitted[: len(job.means)], job.means)
-            if iteration and not held:
-                shape, shape_gain = _step_shape(machine, job, shape, work, passes)
-            constant = _expand(machine, job, shape, work)
+        for k in range(len(free)):
+            free[k] = 1.0 if iteration >= staged else machine.code[k, 2]
+        unrest = 0.0
         if iteration == 0 and schedule.start == COLD:
-            _present_deviance(job, work, passes)
-            start_variances(model, job.rows.offsets, work, passes)
-        deviance, penalty, _ = _solve(job, 0 if held else schedule.steps, work, passes)
-        if not deviance < np.inf:
-            return shape, np.inf, False
-        gain, previous = abs(previous - deviance - constant), deviance + constant
-        # With all else held, only weights that follow the means can still change the deviance.
-        unrest = gain + shape_gain if not held else (gain * gain if model.power and iteration else 0.0)
-        converged = _adopt(work, passes, all_modes) + unrest < schedule.tolerance and iteration >= staged
+            _start(machine, model, work)
+        elif iteration and estimating and noisy:
+            unrest = _step_noise(machine, model, limits, schedule, work)
+            constant = _expand(machine, work)
+        deviance = _solve(model, schedule, schedule.steps * estimating, work)
+        if not deviance.total < np.inf:
+            return np.inf, False
+        unrest += abs(previous - deviance.total - constant) if estimating else 0.0
+        previous, penalty = deviance.total + constant, deviance.penalty
+        converged = _adopt(limits, model, work, modes) + unrest < schedule.tolerance and iteration >= staged
         if converged or iteration == schedule.iterations - 1:
             break
-        _advance(machine, job.rows, model.family, math.exp(shape), work)
-    deviance, stood = _close(machine, job, shape, penalty, work, passes, all_modes)
-    return shape, deviance if abs(deviance) < np.inf else np.inf, converged and stood
+        _advance(machine, work)
+    total, stood = _close(machine, model, limits, schedule, penalty, work, modes)
+    return total if abs(total) < np.inf else np.inf, converged and stood
 
 
 @kernel
 def fit_mixed(
-    programs: Programs,
-    q: int,
-    prior: Rows,
-    nesting: Nesting,
-    model: Model,
-    schedule: Schedule,
-    scratch: Machine,
-    state: State,
+    programs: Programs, model: Model, limits: Limits, schedule: Schedule, scratch: Machine, work: Work, state: State
 ) -> None:
-    """Fit programs of ``p`` parameters, of which the first ``q`` vary. Deviances leave out the data's constants."""
+    """Fit programs of ``p`` parameters, of which the first ``q`` vary. Deviances leave out the data's constants.
+
+    ``work`` is left as the last program's fit left it.
+    """
     scalar()
-    n, n_groups, n_nodes, n_levels = len(prior.y), len(prior.offsets) - 1, len(nesting.parents), len(nesting.counts)
-    p, n_reweighted = state.fixed.shape[1], n if model.power else 0
-    rows = Rows(prior.x, prior.y, np.empty(n) if model.power else prior.root_weights, prior.offsets)
-    job = _Job(prior, rows, np.empty(n_reweighted), nesting, model, schedule)
-    work = Work(
-        np.empty(p),
-        np.empty((2, n_levels, q, q)),
-        np.empty((5, n_groups)),
-        np.empty((2, n_groups, p)),
-        np.empty((3, n_groups, p + 1, p + 1)),
-        np.empty((2, n_groups, p)),
-        np.empty(n_groups),
-        np.empty(q),
-        np.empty((2, n_levels, q, q)),
-    )
-    passes = Passes(
-        np.empty((n_nodes + 1, p + 1, p + 1)),
-        np.empty((n_nodes + 1, p)),
-        np.zeros((n_nodes + 1, q, q)),
-        np.empty(n_nodes + 1),
-        np.empty((2, n_levels, q, q)),
-        np.empty(n_groups),
-        np.empty((4, q, q)),
-        np.empty((2, q)),
-    )
+    present, linearised, n_groups = work.present, work.linearised, len(work.relaxation)
     for number in range(len(programs.sizes)):
-        copy(state.fixed[number], work.fixed)
-        copy(state.factors[number], work.factors[0])
-        copy(state.variances[number], work.variances[0])
-        copy(state.modes[number, n_nodes - n_groups :], work.modes[0])
+        modes = state.modes[number]
+        copy(state.fixed[number], linearised.fixed)
+        copy(state.coefficients[number], present.coefficients)
+        copy(state.factors[number], linearised.components.factors)
+        copy(state.variances[number], linearised.components.variances)
+        copy(state.shapes[number], work.shapes)
+        copy(modes[len(modes) - n_groups :], present.modes)
+        clear(work.last_steps)
         for g in range(n_groups):
             work.relaxation[g] = 1.0
-            for k in range(p):
-                work.steps[1, g, k] = 0.0
         machine = load(programs, number, scratch)
-        result = _alternate(machine, job, state.shape[number], work, passes, state.modes[number])
-        state.shape[number], state.deviance[number], state.converged[number] = result
-        copy(work.fixed, state.fixed[number])
-        copy(work.factors[0], state.factors[number])
-        copy(work.variances[0], state.variances[number])
-        copy(passes.moments[0], state.moments[number])
+        state.deviance[number], state.converged[number] = _alternate(machine, model, limits, schedule, work, modes)
+        copy(linearised.fixed, state.fixed[number])
+        copy(present.coefficients, state.coefficients[number])
+        copy(linearised.components.factors, state.factors[number])
+        copy(linearised.components.variances, state.variances[number])
+        copy(work.shapes, state.shapes[number])
         for g in range(n_groups):
-            for j in range(p + 1):
-                for k in range(j, p + 1):
-                    state.crosses[number, g, j, k] = state.crosses[number, g, k, j] = work.crosses[0, g, j, k]
+            state.losses[number, g] = present.crosses[g, -1, -1]

@@ -1,186 +1,280 @@
-"""The variances of the linearised mixed model: where they start, and the steps to their optimum."""
+"""The linearised mixed model: its deviance, where its variances start, and the steps to their optimum."""
 
 import math
 from typing import NamedTuple
 
 import numpy as np
 
-from mlsr.core.algebra import copy
+from mlsr.core.algebra import bilinear, clear, copy
+from mlsr.core.conditioning import Posterior, condition, sum_leverages
+from mlsr.core.expansion import Expansion
 from mlsr.core.jit import helper, scalar
-from mlsr.core.linearise import GAUSSIAN
-from mlsr.core.marginal import Nesting, Passes, centre, downward, expected_loss, scoring_step, upward
-
-COLD, WARM, HELD = range(3)
+from mlsr.core.layout import Border, Nesting
+from mlsr.core.marginal import Messages, centre, downward, gather_within, upward
+from mlsr.core.scoring import scoring_step
+from mlsr.core.trailing import Trailing, invert_trailing, solve_trailing
 
 
 class Model(NamedTuple):
-    """The response's distribution.
+    """What is estimated, beside the equation's parameters.
 
-    ``classes (n_groups,)`` tells which groups share a residual variance, which stays above ``least_variance``.
-    With ``power``, a row's standard deviation is proportional to ``max(|mean|, least_mean)**shape``, scaled to
-    a geometric mean of 1. In the negative binomial, ``shape`` is the log of the size.
+    ``terms (n_levels, q)`` is as ``scoring_step`` takes it, and ``pinned (p,)`` marks fixed effects that stay as they
+    are. ``classes (n_groups,)`` tells which groups share a residual variance, if that is ``by_group``; none falls
+    below ``least_variance``. Only a ``quadratic`` loss lets them move without a new expansion.
     """
 
-    family: int
+    offsets: np.ndarray
+    nesting: Nesting
+    terms: np.ndarray
+    pinned: np.ndarray
     classes: np.ndarray
-    power: bool
+    by_group: bool
     least_variance: float
-    least_mean: float
-    correlated: bool
+    quadratic: bool
+    reml: bool
 
 
-class Schedule(NamedTuple):
-    """Where to start and when to stop.
+class Components(NamedTuple):
+    """Each level's ``Lambda`` in ``factors (n_levels, q, q)``, and the residual ``variances (n_groups,)``."""
 
-    ``COLD`` starts from the modes alone, and ``WARM`` from the whole state. ``HELD`` finds only the modes.
-    There are at most ``iterations`` linearisations, each with at most ``steps`` for the variances. In the first
-    ``staged``, only linear parameters vary: groups that all start from one curve then stay in its basin.
-    """
-
-    start: int
-    iterations: int
-    steps: int
-    tolerance: float
-    staged: int = 0
-
-
-class Work(NamedTuple):
-    """One program's fit in progress. Where there is a leading axis, row 0 is current and the others are scratch.
-
-    ``fixed (p,)``; ``factors (2, n_levels, q, q)``; ``variances (5, n_groups)``; the ``modes (2, n_groups, p)`` at
-    which ``crosses (3, n_groups, p + 1, p + 1)`` expand the loss; the ``steps (2, n_groups, p)`` to the next modes,
-    and the ``relaxation (n_groups,)`` that shortens them. Only parameters with 1 in ``free (q,)`` may vary yet.
-    """
-
-    fixed: np.ndarray
     factors: np.ndarray
     variances: np.ndarray
+
+
+class Steps(NamedTuple):
+    """From an expansion's point to the linearised optimum: ``modes (n_groups, p)``, and the ``losses`` there.
+
+    With the border's step moving the whitened rows by ``e``, each group has ``J'e`` in ``overlaps (n_groups, p)``,
+    ``r'e`` in ``pulls``, and ``e'e`` in ``squares``.
+    """
+
     modes: np.ndarray
-    crosses: np.ndarray
-    steps: np.ndarray
-    relaxation: np.ndarray
+    losses: np.ndarray
+    overlaps: np.ndarray
+    pulls: np.ndarray
+    squares: np.ndarray
+
+
+class Scoring(NamedTuple):
+    """The ``best`` components so far with their moments, and the variances that these lead to; then scratch.
+
+    Only parameters with 1 in ``free (q,)`` may vary yet.
+    """
+
+    best: Components
+    information: np.ndarray
+    scatter: np.ndarray
+    aimed_variances: np.ndarray
+    class_sums: np.ndarray
+    class_degrees: np.ndarray
     free: np.ndarray
-    moments: np.ndarray
+
+
+class Linearised(NamedTuple):
+    """All that solving the linearised model works on."""
+
+    fixed: np.ndarray
+    components: Components
+    messages: Messages
+    trailing: Trailing
+    posterior: Posterior
+    steps: Steps
+    scoring: Scoring
+
+
+class Deviance(NamedTuple):
+    """The linearised deviance, with its parts ``sum u'u`` and ``log|V|``."""
+
+    total: float
+    penalty: float
+    log_determinant: float
 
 
 @helper
-def data_deviance(family: int, losses: np.ndarray, variances: np.ndarray, offsets: np.ndarray) -> float:
+def data_deviance(model: Model, losses: np.ndarray, variances: np.ndarray) -> float:
+    """Return the rows' part of the deviance, from the groups' losses."""
     scalar()
     total, previous, logged = 0.0, 1.0, 0.0
     for g in range(len(losses)):
         if variances[g] != previous:
             previous, logged = variances[g], math.log(variances[g])
-        loss = 0.0 if family == GAUSSIAN and losses[g] < 0 else losses[g]
-        total += loss / variances[g] + (offsets[g + 1] - offsets[g]) * logged
+        loss = 0.0 if model.quadratic and losses[g] < 0 else losses[g]
+        total += loss / variances[g] + (model.offsets[g + 1] - model.offsets[g]) * logged
     return total
 
 
 @helper
-def _best_variances(
-    model: Model, offsets: np.ndarray, passes: Passes, n_nodes: int, sums: np.ndarray, out: np.ndarray
-) -> None:
-    """Divide each class's sum of squares by its residual degrees of freedom."""
+def expected_change(crosses: np.ndarray, steps: Steps, g: int, own: float, shared: float) -> tuple[float, float]:
+    """Return the linear and the quadratic part of the change in a group's loss, at shares of the two steps."""
     scalar()
-    n_groups, outer = len(out), 0.0
-    for node in range(n_nodes - n_groups):
-        outer += passes.degrees[node] / offsets[n_groups]
-    for g in range(n_groups):
-        sums[0, g] = sums[1, g] = 0.0
-    for g in range(n_groups):
-        sums[0, model.classes[g]] += max(passes.losses[g], 0.0)
-        sums[1, model.classes[g]] += (offsets[g + 1] - offsets[g]) * (1 - outer) - passes.degrees[
-            n_nodes - n_groups + g
-        ]
-    for g in range(n_groups):
-        out[g] = max(sums[0, model.classes[g]] / max(sums[1, model.classes[g]], 1e-3), model.least_variance)
+    step, p, slope, overlap = steps.modes[g], steps.modes.shape[1], 0.0, 0.0
+    for k in range(p):
+        slope += crosses[g, k, p] * step[k]
+        overlap += steps.overlaps[g, k] * step[k]
+    curvature = own * own * bilinear(crosses[g], step, step) + shared * (2 * own * overlap + shared * steps.squares[g])
+    return -2 * (own * slope + shared * steps.pulls[g]), curvature
 
 
 @helper
-def start_variances(model: Model, offsets: np.ndarray, work: Work, passes: Passes) -> None:
-    """Start from the losses, and let each parameter vary as its modes do and enough to explain the losses too."""
+def _step_border(offsets: np.ndarray, border: Border, at: Expansion, step: np.ndarray, steps: Steps) -> None:
     scalar()
-    crosses, modes, variances, factors, free = (
-        work.crosses[0],
-        work.modes[0],
-        work.variances[0],
-        work.factors[0],
-        work.free,
+    p, first_leaf = steps.modes.shape[1], len(border.bounds) - 1 - len(offsets)
+    clear(steps.overlaps)
+    for g in range(len(steps.modes)):
+        pull = square = 0.0
+        for link in range(border.bounds[first_leaf + g], border.bounds[first_leaf + g + 1]):
+            change = step[border.link_columns[link]]
+            pull += at.link_crosses[link, p] * change
+            for k in range(p):
+                steps.overlaps[g, k] += at.link_crosses[link, k] * change
+        for row in range(offsets[g], offsets[g + 1]):
+            moved = 0.0
+            for entry in range(border.starts[row], border.starts[row + 1]):
+                moved += at.entries[entry] * step[border.columns[entry]]
+            square += moved * moved
+        steps.pulls[g], steps.squares[g] = pull, square
+
+
+@helper
+def _solve(model: Model, border: Border, at: Expansion, held: bool, work: Linearised) -> Deviance:
+    """Set the steps to the modes at the present components, with the fixed effects ``held`` or not."""
+    scalar()
+    (factors, variances), nesting, block, steps = work.components, model.nesting, work.trailing, work.steps
+    p, n_random, everything = len(work.fixed), border.firsts[-1], len(block.step)
+    log_determinant = upward(variances, factors, nesting, border, work.messages, block.information)
+    n_moved, n_integrated = n_random if held else everything, everything if model.reml else n_random
+    penalty, trailing_part = solve_trailing(
+        border, nesting.counts, factors, model.pinned, at.coefficients, n_moved, n_integrated, block
     )
-    n_groups, n = len(modes), offsets[-1]
-    for node in range(len(passes.degrees)):
-        passes.degrees[node] = 0.0
-    if model.family == GAUSSIAN:
-        _best_variances(model, offsets, passes, len(passes.degrees) - 1, work.variances[3:], variances)
-    for i in range(factors.size):
-        factors.flat[i] = 0.0
+    penalty += downward(factors, nesting, border, block.step, work.messages)
+    if len(at.coefficients):
+        _step_border(model.offsets, border, at, block.step, steps)
+    first_leaf = len(nesting.parents) - len(variances)
+    for g in range(len(variances)):
+        for k in range(p):
+            steps.modes[g, k] = work.messages.shifts[first_leaf + g, k] - (at.modes[g, k] - work.fixed[k])
+        slope, curvature = expected_change(at.crosses, steps, g, 1.0, 1.0)
+        steps.losses[g] = at.crosses[g, p, p] + slope + curvature
+    log_determinant += trailing_part
+    return Deviance(data_deviance(model, steps.losses, variances) + penalty + log_determinant, penalty, log_determinant)
+
+
+@helper
+def take_moments(model: Model, border: Border, at: Expansion, detailed: bool, work: Linearised) -> None:
+    """Fill in the posterior, once, after a solution; if ``detailed``, with every group's covariance."""
+    scalar()
+    (factors, variances), block, out, offsets = work.components, work.trailing, work.posterior, model.offsets
+    n_integrated, spreading = len(block.step) if model.reml else border.firsts[-1], len(work.messages.whiteners) > 0
+    clear(out.information)
+    clear(out.scatter)
+    shared = 0.0
+    if spreading:
+        counts = model.nesting.counts
+        shared = invert_trailing(border, counts, n_integrated, block, out.squares, out.information, out.scatter)
+    shared += condition(factors, model.nesting, border, work.messages, block.system, detailed or model.by_group, out)
+    if spreading and model.by_group:
+        sum_leverages(at, offsets, variances, border, block.system, out)
+    else:
+        for g in range(len(variances)):
+            out.degrees[g] += shared * (offsets[g + 1] - offsets[g]) / offsets[-1]
+
+
+@helper
+def best_variances(model: Model, sums: np.ndarray, degrees: np.ndarray, scoring: Scoring, out: np.ndarray) -> None:
+    """Divide each class's sum of squares by its residual degrees of freedom."""
+    scalar()
+    clear(scoring.class_sums)
+    clear(scoring.class_degrees)
+    for g in range(len(out)):
+        scoring.class_sums[model.classes[g]] += sums[g]
+        scoring.class_degrees[model.classes[g]] += model.offsets[g + 1] - model.offsets[g] - degrees[g]
+    for g in range(len(out)):
+        own = scoring.class_sums[model.classes[g]] / max(scoring.class_degrees[model.classes[g]], 1e-3)
+        out[g] = max(own, model.least_variance)
+
+
+@helper
+def start_factors(model: Model, at: Expansion, work: Linearised) -> None:
+    """Let each parameter vary as its modes do, and enough to explain the residuals too."""
+    scalar()
+    (factors, variances), n_groups = work.components, len(at.modes)
+    clear(factors)
     for k in range(factors.shape[1]):
         information, mean, square = 0.0, 0.0, 0.0
         for g in range(n_groups):
-            information += crosses[g, k, k] / variances[g]
-            mean += modes[g, k] / n_groups
+            information += at.crosses[g, k, k] / variances[g]
+            mean += at.modes[g, k] / n_groups
         for g in range(n_groups):
-            square += (modes[g, k] - mean) ** 2 / n_groups
+            square += (at.modes[g, k] - mean) ** 2 / n_groups
         for level in range(len(factors)):
-            factors[level, k, k] = free[k] * math.sqrt(square + n / information) if information > 0 else 0.0
+            if information > 0 and model.terms[level, k]:
+                factors[level, k, k] = work.scoring.free[k] * math.sqrt(square + model.offsets[-1] / information)
+
+
+@helper
+def _keep_as_best(model: Model, work: Linearised) -> None:
+    scalar()
+    scoring, posterior, q = work.scoring, work.posterior, len(work.scoring.free)
+    copy(work.components.factors, scoring.best.factors)
+    copy(work.components.variances, scoring.best.variances)
+    for level in range(len(scoring.information)):
+        for j in range(q):
+            for k in range(q):
+                free = scoring.free[j] * scoring.free[k]
+                scoring.information[level, j, k] = posterior.information[level, j, k] * free
+                scoring.scatter[level, j, k] = posterior.scatter[level, j, k] * free
+    if model.quadratic:
+        best_variances(model, work.steps.losses, posterior.degrees, scoring, scoring.aimed_variances)
+    else:
+        copy(work.components.variances, scoring.aimed_variances)
+
+
+@helper
+def _step_from_best(model: Model, length: float, work: Linearised) -> None:
+    scalar()
+    (factors, variances), scoring = work.components, work.scoring
+    if length == 0:
+        copy(scoring.best.factors, factors)
+    for level in range(len(factors) if length else 0):
+        scoring_step(
+            scoring.best.factors[level],
+            scoring.information[level],
+            scoring.scatter[level],
+            length * model.nesting.counts[level],
+            model.terms[level],
+            work.posterior.squares,
+            factors[level],
+        )
+    for g in range(len(variances)):
+        best, aimed = scoring.best.variances[g], scoring.aimed_variances[g]
+        variances[g] = aimed if length >= 1 else best * (aimed / best) ** length
 
 
 @helper
 def solve_linearised(
-    model: Model, nesting: Nesting, offsets: np.ndarray, schedule: Schedule, n_steps: int, work: Work, passes: Passes
-) -> tuple[float, float, float]:
-    """Take up to ``n_steps`` for the variances, and set the steps from the present modes to the new ones.
-
-    Return the deviance, with its parts ``sum u'u`` and ``log|V|``.
-    """
+    model: Model, border: Border, at: Expansion, held: bool, n_steps: int, tolerance: float, work: Linearised
+) -> Deviance:
+    """Take up to ``n_steps`` for the components, and set the steps from the expansion's point to the new modes."""
     scalar()
-    fixed, factors, variances, moments, free = work.fixed, work.factors, work.variances, work.moments, work.free
-    modes, steps, crosses, roots = work.modes[0], work.steps[0], work.crosses[0], work.crosses[2]
-    n_nodes, n_groups, p, q = len(nesting.parents), len(modes), len(fixed), len(free)
-    centre(crosses, modes, fixed, q, roots)
+    q = len(work.scoring.free)
+    centre(at, work.fixed, q, border, work.messages)
     best, length, taken = np.inf, 1.0, 0
     while True:
-        log_determinant = upward(roots, variances[0], factors[0], nesting, passes)
-        penalty = downward(factors[0], nesting, n_groups, schedule.start == HELD, passes)
-        for g in range(n_groups):
-            for k in range(p):
-                steps[g, k] = passes.shifts[n_nodes - n_groups + g, k] - (modes[g, k] - fixed[k])
-            passes.losses[g] = expected_loss(crosses[g], steps[g])
-        deviance = data_deviance(model.family, passes.losses, variances[0], offsets) + penalty + log_determinant
-        if length == 0 or (taken == 0 and not deviance < np.inf):
-            return deviance, penalty, log_determinant
-        if deviance <= best:
-            if taken >= n_steps or best - deviance < 0.1 * schedule.tolerance * min(length, 1.0):
-                return deviance, penalty, log_determinant
+        if taken == 0 or model.by_group:
+            gather_within(at.entries, model.offsets, work.components.variances, q, border, work.messages)
+        deviance = _solve(model, border, at, held, work)
+        if length == 0 or (taken == 0 and not deviance.total < np.inf):
+            return deviance
+        if deviance.total <= best:
+            if taken >= n_steps or best - deviance.total < 0.1 * tolerance * min(length, 1.0):
+                return deviance
             if taken:
                 length = min(1.6 * length, 1.0 if taken < 4 else 8.0)
-            best = deviance
-            copy(factors[0], factors[1])
-            for i in range(moments.size):
-                moments.flat[i] = passes.moments.flat[i] * free[i // q % q] * free[i % q]
-            copy(variances[0], variances[1])
-            copy(variances[0], variances[2])
-            if model.family == GAUSSIAN:
-                _best_variances(model, offsets, passes, n_nodes, variances[3:], variances[2])
+            best = deviance.total
+            take_moments(model, border, at, False, work)
+            _keep_as_best(model, work)
         else:
-            hopeless = length < 1e-3 or deviance - best < 0.01 * schedule.tolerance
+            hopeless = length < 1e-3 or deviance.total - best < 0.01 * tolerance
             length = 0.0 if hopeless else 0.3 * length
         taken += 1
-        if length == 0:
-            copy(factors[1], factors[0])
-            copy(variances[1], variances[0])
-            continue
-        for level in range(factors.shape[1]):
-            scoring_step(
-                factors[1, level],
-                moments[0, level],
-                moments[1, level],
-                nesting.counts[level],
-                length,
-                model.correlated,
-                passes.squares,
-                factors[0, level],
-            )
-        for g in range(n_groups):
-            variances[0, g] = (
-                variances[2, g] if length >= 1 else variances[1, g] * (variances[2, g] / variances[1, g]) ** length
-            )
+        _step_from_best(model, length, work)
