@@ -8,12 +8,13 @@ from mlsr.errors import DataError, FormulaError, MlsrError, MlsrWarning
 if TYPE_CHECKING:
     from mlsr import datasets
     from mlsr.api import msr, nlme, rism, sr_list
+    from mlsr.comparison import compare
     from mlsr.fit import Fit
     from mlsr.levels import icc, mlicc, select_level
     from mlsr.loading import load
     from mlsr.report.plots import plot_levels
     from mlsr.systems import hierarchy
-    from mlsr.validation import compare, cross_validate
+    from mlsr.validation import cross_validate
 
 __all__ = [
     "DataError",
@@ -39,7 +40,7 @@ __all__ = [
 # Each name is imported on first use, so that `import mlsr` loads neither numba nor pandas.
 _HOMES = {
     "Fit": "fit",
-    "compare": "validation",
+    "compare": "comparison",
     "cross_validate": "validation",
     "hierarchy": "systems",
     "icc": "levels",

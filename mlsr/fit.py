@@ -1,19 +1,19 @@
 """The object that ``msr``, ``nlme`` and ``rism`` return. Its methods hand the work to the modules beside it."""
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from mlsr import fitting
+from mlsr import bootstrap
 from mlsr.control import check_choice, check_count, check_flag
 from mlsr.errors import MlsrError
 from mlsr.estimates import Estimates
 from mlsr.formula import as_frame
-from mlsr.inference import bootstrap, calibration, predict, slopes
+from mlsr.inference import calibration, intervals, predict, simulation, slopes
 from mlsr.inference.predict import Points
 from mlsr.parallel import Runner
 from mlsr.report import broom, summary
@@ -60,7 +60,7 @@ class Fit(Estimates):
         population
             Use the curve at the fixed effects for all rows. It needs no group column.
         new_groups
-            ``"error"``, or ``"population"`` to give an unseen group the curve of the level above it.
+            ``"error"``, or ``"population"`` to give an unseen group, at any level, no effects of its own.
         interval
             ``"confidence"`` for the curve, or ``"prediction"`` for a new row.
         alpha
@@ -74,42 +74,29 @@ class Fit(Estimates):
         -------
         Series or DataFrame
             On the table's index; with an interval, the columns ``fit``, ``lower`` and ``upper``. NaN where a value
-            is missing or the equation is undefined.
+            is missing, the equation is undefined, or the fitted rows cannot estimate the result.
         """
         check_choice("new_groups", new_groups, ("error", "population"))
         check_choice("interval", interval, (None, "confidence", "prediction"))
         check_choice("scale", scale, SCALES)
         check_flag("population", population)
         points = self._points(new, "ignore" if population else "known" if new_groups == "error" else "any")
+        usable = predict.answerable(self.model.encoder, points.complete, points.estimable)
         if interval is None:
-            found = predict.values(self.model, points.x, points.units, scale)
-            return pd.Series(predict.blank_undefined(found, points.complete), index=points.index)
-        if interval == "confidence" or (new is None and weights is None):
-            weights = self.spec.weights if new is None else np.ones(len(points.index))
+            found = predict.values(self.model, points.x, points.codes, scale)
+            return pd.Series(predict.blank_undefined(found, usable), index=points.index)
+        if interval == "confidence":
+            weights = None
+        elif new is None and weights is None:
+            weights = self.spec.weights
         else:
             if new is None and isinstance(weights, str):
                 raise MlsrError(f"weights={weights!r} names a column, so pass the table too: predict(table, ...).")
             frame = pd.DataFrame(index=points.index) if new is None else as_frame(new)
             weights = predict.new_weights(self.model, frame, weights, self.facts.weighted)
-        found = predict.with_interval(
-            self.model, self.freedom, points.x, points.units, weights, interval, population, alpha, scale
-        )
-        return pd.DataFrame(predict.blank_undefined(found, points.complete).T, points.index, ["fit", "lower", "upper"])
-
-    def curve(
-        self,
-        x: np.ndarray,
-        group: np.ndarray | None = None,
-        interval: str | None = None,
-        alpha: float = 0.05,
-        scale: str = "response",
-    ) -> np.ndarray:
-        """Predict from ``(d, n)`` encoded columns and innermost group codes: ``(n,)``, or ``(3, n)`` with limits."""
-        model, n = self.model, x.shape[1]
-        units = np.zeros(n, np.int64) if group is None else model.units_at(model.n_levels)[group]
-        if interval is None:
-            return predict.values(model, x, units, scale)
-        return predict.with_interval(model, self.freedom, x, units, np.ones(n), interval, group is None, alpha, scale)
+        fresh = (points.codes < 0) & (interval == "prediction" or not population)
+        found = intervals.band(self.model, self.uncertainty, points.x, points.codes, fresh, weights, alpha, scale)
+        return pd.DataFrame(predict.blank_undefined(found, usable).T, points.index, ["fit", "lower", "upper"])
 
     def slopes(
         self, new: Any = None, *, by_group: bool = False, scale: str = "response", alpha: float = 0.05
@@ -121,7 +108,7 @@ class Fit(Estimates):
         new
             The rows to average over; by default the fitted ones. One row gives the slopes at that point.
         by_group
-            Use each group's own curve and rows, in place of the population's curve on all rows.
+            Use each innermost group's own curve and rows, in place of the population's curve on all rows.
         scale, alpha
             As in ``predict``.
         """
@@ -129,20 +116,23 @@ class Fit(Estimates):
         points = self._points(new, "known" if check_flag("by_group", by_group) else "ignore")
         used = columns(self.estimate.tree)
         inputs = self.spec.inputs() if new is None else self.model.encoder.read(as_frame(new), used)
-        return slopes.average_slopes(self.model, self.freedom, points, inputs, scale, alpha)
+        return slopes.average_slopes(self.model, self.uncertainty, points, inputs, scale, alpha)
 
     def simulate(self, n: int = 1, *, seed: int = 0, conditional: bool = False) -> pd.DataFrame:
-        """Draw ``n`` responses for each fitted row: with fresh group effects, or ``conditional`` on the fitted ones."""
+        """Draw ``n`` responses for each fitted row: with fresh group effects, or ``conditional`` on the fitted ones.
+
+        The draws are true values: none is censored.
+        """
         check_flag("conditional", conditional)
         spec, rng = self.spec, np.random.default_rng(check_count("seed", seed, least=0))
-        names = [f"sim_{number + 1}" for number in range(check_count("n", n))]
-        return pd.DataFrame({name: predict.simulate(self.model, spec, conditional, rng) for name in names}, spec.index)
+        draws = [simulation.simulate(self.model, spec, conditional, rng) for _ in range(check_count("n", n))]
+        return pd.DataFrame({f"sim_{number}": values for number, values in enumerate(draws, 1)}, spec.index)
 
     def calibrate(self, rows: Any, *, weights: Any = None) -> "Fit":
         """Return a copy that also knows the new groups in ``rows``. No other estimate changes."""
-        model = calibration.add_groups(self.model, as_frame(rows), weights)
         other = Fit(self._spec, self.ranking, self.settings, self.kind, self.chosen, self.reserved)
-        other.model, other.freedom, other.facts, other.notes = model, self.freedom, self.facts, self.notes
+        other.model, other.uncertainty = calibration.add_groups(self.model, self.uncertainty, as_frame(rows), weights)
+        other.facts, other.findings, other.notes = self.facts, self.findings, self.notes
         other.candidates, other.diagnostics = self.candidates, self.diagnostics
         return other
 
@@ -155,32 +145,9 @@ class Fit(Estimates):
 
     @property
     def icc(self) -> Any:
-        """The response's intraclass correlation: a float, or for nested levels a Series by level."""
+        """The response's intraclass correlation: a float, or for several levels a Series by level."""
         values = self.icc_table()["icc"]
         return float(values.iloc[0]) if len(values) == 1 else values
-
-    def icc_table(self) -> pd.DataFrame:
-        """Return each level's ``icc``, with ``lower`` and ``upper`` 95% limits."""
-        from mlsr.diagnostics.icc import icc_by_level
-
-        rows = self._diagnostic("icc", lambda: icc_by_level(self.spec))
-        return pd.DataFrame(rows, columns=["level", "icc", "lower", "upper"]).set_index("level")
-
-    @property
-    def mlicc(self) -> float:
-        """The mean local intraclass correlation of the innermost level."""
-        from mlsr.diagnostics.mlicc import mlicc_of
-
-        return self._diagnostic("mlicc", lambda: mlicc_of(self.spec, self.settings.seed))
-
-    @property
-    def rism(self) -> "Fit":
-        """The linear mixed model of the same family, on the same rows and predictors."""
-
-        def linear() -> Fit:
-            return Fit.from_estimate(self.spec, fitting.fit_linear(self.spec), "rism", self.settings, self.reserved)
-
-        return self if self.kind == "rism" else self._diagnostic("rism", linear)
 
     @cached_property
     def statsmodels(self) -> Any:
@@ -190,18 +157,6 @@ class Fit(Estimates):
         from mlsr.diagnostics.mixedlm import mixedlm_result
 
         return mixedlm_result(self.spec, self.ranking.candidates[0].estimate)
-
-    def _diagnostic(self, name: str, compute: Callable[[], Any]) -> Any:
-        if name not in self.diagnostics:
-            try:
-                self.diagnostics[name] = compute()
-            except Exception as error:  # Whatever goes wrong here must not cost the user the summary.
-                cause = str(error) if isinstance(error, MlsrError) else f"{type(error).__name__}: {error}"
-                self.diagnostics[name] = cause
-                raise MlsrError(cause) from error
-        if isinstance(self.diagnostics[name], str):
-            raise MlsrError(self.diagnostics[name])
-        return self.diagnostics[name]
 
     def bootstrap(
         self,
@@ -236,7 +191,10 @@ class Fit(Estimates):
 
     def augment(self, data: Any = None, *, new_groups: str = "error") -> pd.DataFrame:
         """Add ``.fitted``, ``.resid`` and ``.fixed`` to a table, or these and influence measures to the fitted rows."""
-        return broom.augment(self, data, new_groups)
+        if data is None:
+            return broom.augment(self)
+        frame = as_frame(data)
+        return broom.augment_table(self.model, frame, self.predict(frame, new_groups=new_groups).to_numpy())
 
     def plot(self, kind: str = "curves", **options: Any) -> Any:
         """Draw a matplotlib figure and return it; see ``mlsr.report.plots.plot``."""

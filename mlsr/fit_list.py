@@ -12,8 +12,9 @@ from mlsr.fit import Fit
 from mlsr.formula import ModelSpec, as_frame
 from mlsr.formula.table import listing
 from mlsr.inference import predict
+from mlsr.inference.tables import write_label
 from mlsr.report.render import Block, Summary, Table, Text, number
-from mlsr.report.summary import describe_rows, write_label
+from mlsr.report.summary import describe_rows
 from mlsr.structures.tree import columns
 
 
@@ -75,6 +76,7 @@ class FitList(Mapping[Any, Fit]):
             labels = listing(level.values[code] for code in failed)
             warnings.warn(f"The group {labels} could not be fitted; its predictions are NaN.", MlsrWarning, 2)
         complete = rows.complete & labelled & ~np.isin(codes, failed)
+        complete = predict.answerable(self.spec.encoder, complete, rows.estimable)
         return pd.Series(predict.blank_undefined(self._values(rows.x, codes), complete), index=rows.index)
 
     def summary(self) -> Summary:
@@ -110,5 +112,6 @@ class FitList(Mapping[Any, Fit]):
         found, labels = np.full(len(codes), np.nan), self.spec.encoder.levels[-1].values
         for code, rows in pd.Series(codes).groupby(codes).indices.items():
             if code >= 0 and labels[code] in self._fits:
-                found[rows] = self[labels[code]].curve(x[:, rows])
+                model = self[labels[code]].model
+                found[rows] = predict.values(model, x[:, rows], model.population(len(rows)), "response")
         return found

@@ -9,8 +9,9 @@ from mlsr.diagnostics.candidates import rank_candidates
 from mlsr.diagnostics.icc import icc_by_level
 from mlsr.diagnostics.mlicc import mlicc_of
 from mlsr.errors import FormulaError
-from mlsr.formula import as_frame, build_spec
+from mlsr.formula import as_frame
 from mlsr.formula.parts import split
+from mlsr.model.specify import specify
 from mlsr.parallel import Runner
 
 
@@ -20,8 +21,8 @@ def icc(formula: str, data: Any, *, missing: str = "drop", family: str = "gaussi
     Parameters
     ----------
     formula
-        Such as ``"y ~ 1 | g"``. Predictors only decide which rows are complete. With nested levels the result is
-        the correlation of two rows in the same innermost group.
+        Such as ``"y ~ 1 | g"``. Predictors only decide which rows are complete. With several levels the result is
+        the correlation of two rows that share their innermost group, and no crossed one.
     data
         A pandas or polars DataFrame, or a dict of columns.
     missing
@@ -34,7 +35,7 @@ def icc(formula: str, data: Any, *, missing: str = "drop", family: str = "gaussi
     float
         The analysis-of-variance estimate, which is negative when groups differ less than chance would make them.
     """
-    return icc_by_level(build_spec(formula, data, kind="predictors", missing=missing, family=family))[-1][1]
+    return icc_by_level(specify(formula, data, kind="predictors", missing=missing, family=family))[-1][1]
 
 
 def mlicc(
@@ -62,7 +63,7 @@ def mlicc(
     float
         Near 0 if rows with similar predictors are alike in all groups; near 1 if only their group sets them apart.
     """
-    spec = build_spec(formula, data, kind="predictors", missing=missing, family=family, context=context)
+    spec = specify(formula, data, kind="predictors", missing=missing, family=family, context=context)
     return mlicc_of(spec, Settings(seed=seed).seed)
 
 

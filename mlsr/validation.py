@@ -1,5 +1,6 @@
-"""Comparing models: by their likelihood on the same rows, and by their error on held-out rows."""
+"""Models' error on held-out rows."""
 
+import inspect
 import warnings
 from collections import Counter
 from collections.abc import Iterable, Mapping
@@ -14,82 +15,17 @@ from mlsr.control import check_choice, check_count, check_flag
 from mlsr.diagnostics.auto import for_spec, weights_of_rows
 from mlsr.errors import DataError, FormulaError, MlsrError, MlsrWarning
 from mlsr.fit import Fit
-from mlsr.formula import Level, ModelSpec, as_frame, auto_candidates, build_spec, with_level
+from mlsr.formula import Level, ModelSpec, as_frame, auto_candidates, with_level
 from mlsr.formula.table import column, n_rows
-from mlsr.inference import families, predict
+from mlsr.inference import predict
+from mlsr.model.families import FAMILIES
+from mlsr.model.specify import specify
 from mlsr.parallel import Runner
 
 SINGLE = "single level"
-
-
-def compare(*fits: Fit, **named: Fit) -> pd.DataFrame:
-    """Tabulate the fit statistics of models of the same rows and response.
-
-    Parameters
-    ----------
-    *fits, **named
-        Results of ``msr``, ``nlme`` or ``rism``. A keyword names its row.
-
-    Returns
-    -------
-    pandas.DataFrame
-        One row for each fit, in the order given. ``delta_aic`` and ``delta_bic`` are distances from the best. Neither
-        charges for a search, so they flatter ``msr``; ``cross_validate`` does not.
-
-    Examples
-    --------
-    >>> mlsr.compare(fit, fit.rism)
-    """
-    models = [*fits, *named.values()]
-    if not models or not all(isinstance(fit, Fit) for fit in models):
-        raise MlsrError("compare() takes one or more results of msr(), nlme() or rism(), as in compare(fit, fit.rism).")
-    kinds = Counter([*(fit.kind for fit in fits), *named])
-    labels = [fit.kind if kinds[fit.kind] == 1 else f"{fit.kind} {number}" for number, fit in enumerate(fits, 1)]
-    labels += named
-    for label, fit in zip(labels[1:], models[1:], strict=True):
-        if difference := _difference(models[0].spec, fit.spec):
-            raise MlsrError(f"{labels[0]!r} and {label!r} cannot be compared: {difference}")
-    rows = [
-        {
-            "equation": fit.equation,
-            "level": "/".join(level.name for level in fit.model.encoder.levels),
-            "family": fit.family,
-            "nobs": fit.nobs,
-            "df": fit.estimate.n_estimated,
-            "llf": fit.llf,
-            "aic": fit.aic,
-            "bic": fit.bic,
-            "rmse": fit.facts.rmse,
-        }
-        for fit in models
-    ]
-    table = pd.DataFrame(rows, pd.Index(labels, name="model"))
-    return table.assign(delta_aic=table["aic"] - table["aic"].min(), delta_bic=table["bic"] - table["bic"].min())
-
-
-def _difference(first: ModelSpec, second: ModelSpec) -> str:
-    """Say why two likelihoods are not of the same observations, if they are not. The rows' order does not matter."""
-
-    def same(one: np.ndarray, other: np.ndarray) -> bool:
-        return bool(np.allclose(np.sort(one), np.sort(other), rtol=1e-9, atol=1e-9 * np.ptp(one)))
-
-    if len(first.y) != len(second.y):
-        return (
-            f"they were fitted to different rows ({len(first.y):,} and {len(second.y):,}). "
-            "Drop the incomplete rows first, and fit both to what is left."
-        )
-    same_response = same(first.y, second.y)
-    if not same_response and first.response != second.response:
-        return f"their responses differ ({first.response} and {second.response}). Fit both to the same response."
-    # Other rows can hold the same responses by chance, when those are few whole numbers.
-    shared = [
-        (first.x[first.names.index(name)], second.x[j]) for j, name in enumerate(second.names) if name in first.names
-    ]
-    if not same_response or not (first.index.equals(second.index) or all(same(*pair) for pair in shared)):
-        return f"they were fitted to different rows, or to different values of {first.response}. Use one table."
-    if first.family != second.family and {first.family, second.family} != {"poisson", "negative_binomial"}:
-        return f"{first.family} and {second.family} likelihoods are on different scales. Use cross_validate()."
-    return "" if same(first.weights, second.weights) else "their weights differ. Fit both with the same weights."
+KINDS = {"msr": "msr", "nlme": "nlme", "rism": "linear"}
+# The options that read columns, and so decide which rows are complete.
+READING = ("serial", "censored", "effects", "zero_inflated")
 
 
 @dataclass(frozen=True)
@@ -146,28 +82,31 @@ def cross_validate(
         How many, at most one for each row or group. Or your own, in place of ``by``: a column's name or one label
         for each row; a row whose label is -1 or missing is never held out.
     level
-        With ``by="groups"`` and nested levels, which level's groups to hold out; by default the innermost.
+        With ``by="groups"`` and several levels, which level's groups to hold out; by default the innermost.
     model
-        ``"msr"``, or ``"nlme"`` for a formula that holds your own equation.
+        ``"msr"``, ``"nlme"`` for a formula that holds your own equation, or ``"rism"`` for a linear one.
     per_fold
         Return a row for each model and fold.
     weights, missing, family, context, seed, n_jobs, executor, progress, **options
-        As in ``msr`` or ``nlme``. Errors are weighted by the weights.
+        As in ``msr``, ``nlme`` or ``rism``. Errors are weighted by the weights. A censored row's error is how far
+        the prediction lies on the wrong side of its bound.
 
     Returns
     -------
     pandas.DataFrame
         A row for the model, for ``rism`` and for ``single level``. ``nrmse`` is ``rmse`` over the response's
-        standard deviation. ``deviance`` is the mean binomial deviance, or for counts the mean Poisson one. All models
-        are scored on the same ``n_rows``; ``n_undefined`` counts the held-out rows that a model could not predict.
-        ``equation`` is the one found most often.
+        standard deviation. ``deviance`` is the mean binomial or gamma deviance, or for counts the Poisson one. All
+        models are scored on the same ``n_rows``; ``n_undefined`` counts the held-out rows that a model could not
+        predict. ``equation`` is the one found most often.
     """
     check_choice("by", by, ("rows", "groups"))
-    check_choice("model", model, ("msr", "nlme"))
+    check_choice("model", model, list(KINDS))
     check_flag("per_fold", per_fold)
-    if model == "nlme":
+    if model != "msr":
+        taken = inspect.signature(cross_validate).parameters
+        own = [name for name in inspect.signature(getattr(api, model)).parameters if name not in taken]
         for name in options:
-            check_choice("An option of nlme()", name, ("varying", "start", "variance", "correlated"))
+            check_choice(f"An option of {model}()", name, own)
     rng = np.random.default_rng(check_count("seed", seed, least=0))
     frame = as_frame(data)
     if isinstance(folds, str):
@@ -175,7 +114,8 @@ def cross_validate(
     is_auto = auto_candidates(formula, frame, weights) is not None
     shared: dict[str, Any] = {"missing": missing, "family": family, "context": context}
     known = with_level(formula, None, frame) if is_auto else formula
-    spec = build_spec(known, frame, kind=model, weights=weights, **shared)
+    reading = {name: options[name] for name in READING if options.get(name)}
+    spec = specify(known, frame, kind=KINDS[model], weights=weights, **shared, **reading)
     if isinstance(folds, Iterable):
         numbers, labels = _own_folds(folds, spec, len(frame))
     else:
@@ -245,16 +185,15 @@ def _single_level(fit: Fit, n_jobs: int) -> Fit:
     if not fit.spec.levels:
         return fit
     roles = tuple("search" if role == "group" else role for role in fit.spec.roles)
-    spec = replace(fit.spec, levels=(), roles=roles, encoder=replace(fit.spec.encoder, levels=()))
+    # Times put rows in order only within their groups.
+    encoder = replace(fit.spec.encoder, levels=())
+    spec = replace(fit.spec, levels=(), random=(), times=None, roles=roles, encoder=encoder)
     settings = for_spec(fit.settings, spec)
-    with Runner(n_jobs, progress=False) as runner:
-        if fit.kind == "msr":
-            return Fit.from_ranking(spec, search.search(spec, settings, runner), settings, reserved=fit.reserved)
-        tree, variance = spec.structures[0][0], settings.variance or "common"
-        estimate = fitting.fit_structure(
-            spec, tree, variance=variance, start=fit.estimate.fixed[: len(spec.structures[0][1])], seed=settings.seed
-        )
+    if fit.kind != "msr":
+        estimate = fitting.refit(spec, fit.estimate, settings.seed)
         return Fit.from_estimate(spec, estimate, fit.kind, settings, fit.reserved)
+    with Runner(n_jobs, progress=False) as runner:
+        return Fit.from_ranking(spec, search.search(spec, settings, runner), settings, reserved=fit.reserved)
 
 
 def _predict(fit: Fit, frame: pd.DataFrame) -> _Outcome:
@@ -264,7 +203,7 @@ def _predict(fit: Fit, frame: pd.DataFrame) -> _Outcome:
     values = np.full(len(frame), np.nan)
     if seen.any():
         points = predict.new_points(fit.model, frame.iloc[seen], "any")
-        values[seen] = predict.values(fit.model, points.x, points.units, "response")
+        values[seen] = np.where(points.estimable, predict.values(fit.model, points.x, points.codes, "response"), np.nan)
     return _Outcome(np.where(np.isfinite(values), values, np.nan), fit.equation)
 
 
@@ -281,7 +220,7 @@ def _tabulate(
             values[folds == fold] = found[name].predictions
         scored &= ~np.isnan(values)
     if lost := np.count_nonzero((folds >= 0) & ~scored):
-        cause = "an equation is undefined there, or a category was not among the fitted rows"
+        cause = "an equation is undefined there, or a category or a cell was not among the fitted rows"
         warnings.warn(f"No model is scored on {n_rows(lost)}: {cause}.", MlsrWarning, 3)
 
     def row(name: str, chosen: list[int]) -> dict[str, Any]:
@@ -301,7 +240,9 @@ def _tabulate(
 
 
 def _errors(spec: ModelSpec, predictions: np.ndarray, rows: np.ndarray) -> dict[str, float]:
-    y, mean = spec.y[rows], predictions[rows]
+    y, mean, family = spec.y[rows], predictions[rows], FAMILIES[spec.family]
+    if spec.censoring is not None:
+        y = np.where(spec.censoring[rows] * (mean - y) > 0, mean, y)
 
     def average(values: np.ndarray) -> float:
         return float(np.average(values, weights=spec.weights[rows])) if rows.any() else np.nan
@@ -309,7 +250,6 @@ def _errors(spec: ModelSpec, predictions: np.ndarray, rows: np.ndarray) -> dict[
     rmse = average((y - mean) ** 2) ** 0.5
     spread = np.sqrt(np.average((spec.y - np.average(spec.y, weights=spec.weights)) ** 2, weights=spec.weights))
     errors = {"rmse": rmse, "nrmse": rmse / spread * np.sqrt(1 - 1 / len(spec.y)), "mae": average(np.abs(y - mean))}
-    if spec.family != "gaussian":
-        # Each negative binomial fit has its own dispersion, so only the Poisson deviance compares them.
-        errors["deviance"] = average(families.unit_deviance(spec.family, y, mean, np.inf))
+    if not family.scaled:
+        errors["deviance"] = average(family.unit_deviance(y, mean))
     return errors

@@ -10,9 +10,10 @@ from mlsr import search
 from mlsr.control import Settings
 from mlsr.diagnostics.candidates import rank_candidates
 from mlsr.errors import MlsrError
-from mlsr.formula import ModelSpec, as_frame, build_spec, with_level
+from mlsr.formula import ModelSpec, as_frame, with_level
 from mlsr.formula.response import read_weights
 from mlsr.formula.table import column, is_missing
+from mlsr.model.specify import specify
 from mlsr.parallel import Runner
 from mlsr.search.ranking import Ranking
 from mlsr.structures.tree import columns
@@ -89,7 +90,7 @@ def _shortlist(
     formula: str, frame: pd.DataFrame, table: pd.DataFrame, settings: Settings, options: dict[str, Any]
 ) -> tuple[Specs, np.ndarray]:
     """Return the specs to fit, by level (None for a single one), and the rows that all of them have."""
-    single = build_spec(with_level(formula, None, frame), frame, **options)
+    single = specify(with_level(formula, None, frame), frame, **options)
     specs: Specs = {None: single}
     rows = single.positions
     # A predictor that the settings speak of must stay a predictor.
@@ -101,7 +102,7 @@ def _shortlist(
         if name in demanded or len(shared) < (1 - MOST_ROWS_LOST) * len(single.y):
             continue
         try:
-            spec = build_spec(with_level(formula, name, frame), frame, **options)
+            spec = specify(with_level(formula, name, frame), frame, **options)
             for other in (*specs.values(), spec):
                 if len(other.y) > len(shared):
                     _on_rows(other.formula, frame, shared, options)
@@ -112,7 +113,7 @@ def _shortlist(
 
 
 def _on_rows(formula: str, frame: pd.DataFrame, rows: np.ndarray, options: dict[str, Any]) -> ModelSpec:
-    return build_spec(
+    return specify(
         formula, frame.iloc[rows], **options | {"weights": weights_of_rows(options.get("weights"), frame, rows)}
     )
 
@@ -130,7 +131,7 @@ def for_spec(settings: Settings, spec: ModelSpec) -> Settings:
 
 def _groups_differ(ranking: Ranking) -> bool:
     estimate = ranking.candidates[0].estimate
-    return bool(estimate.varying.any()) or estimate.variance == "group"
+    return bool(estimate.varying) or estimate.noise.by_group
 
 
 def _disguises(rival: str | None, level: str | None, specs: Specs, rankings: dict[str | None, Ranking]) -> bool:

@@ -9,9 +9,10 @@ import pandas as pd
 from mlsr.diagnostics.icc import icc_by_level
 from mlsr.diagnostics.mlicc import mlicc_and_chance
 from mlsr.errors import DataError, MlsrError
-from mlsr.formula import auto_candidates, build_spec, with_level
+from mlsr.formula import auto_candidates, with_level
 from mlsr.formula.parts import split
 from mlsr.formula.table import column, distinct
+from mlsr.model.specify import specify
 from mlsr.parallel import Runner
 
 COLUMNS = ["mlicc", "mlicc_shuffled", "icc", "n_groups", "n_rows", "note"]
@@ -30,15 +31,15 @@ def rank_candidates(formula: str, frame: pd.DataFrame, seed: int, runner: Runner
 
     A column that cannot be a level comes last, with the reason as its note.
     """
-    names = _candidates(formula, frame, spec_options.get("weights"))
+    names = _candidates(formula, frame, spec_options.get("weights"), spec_options.get("censored"))
     rows = runner.map(_measure, _Question(formula, frame, seed, spec_options), names)
     table = pd.DataFrame(rows, pd.Index(names, name="level"), COLUMNS)
     return table.sort_values("mlicc", ascending=False, kind="stable")
 
 
-def _candidates(formula: str, frame: pd.DataFrame, weights: Any) -> list[str]:
+def _candidates(formula: str, frame: pd.DataFrame, weights: Any, censored: str | None) -> list[str]:
     """List the columns in ``auto()``; or else those that the formula does not name; or else its predictors."""
-    offered = auto_candidates(formula, frame, weights)
+    offered = auto_candidates(formula, frame, weights, censored)
     if not offered:
         raise DataError("The table has no column beside the response that could be a level.")
     parts = split(formula, frame.columns)
@@ -49,10 +50,10 @@ def _candidates(formula: str, frame: pd.DataFrame, weights: Any) -> list[str]:
 def _measure(question: _Question, name: str) -> tuple[Any, ...]:
     formula, frame = question.formula, question.frame
     try:
-        spec = build_spec(with_level(formula, name, frame), frame, kind="predictors", **question.spec_options)
+        spec = specify(with_level(formula, name, frame), frame, kind="predictors", **question.spec_options)
     except MlsrError as error:
         # A fault of the formula or of another column is raised here, and not blamed on this candidate.
-        build_spec(with_level(formula, None, frame), frame, kind="predictors", **question.spec_options)
+        specify(with_level(formula, None, frame), frame, kind="predictors", **question.spec_options)
         codes, labels = distinct(column(frame, name))
         return np.nan, np.nan, np.nan, len(labels), int((codes >= 0).sum()), str(error)
     icc = icc_by_level(spec)[0][1]

@@ -1,33 +1,34 @@
-"""The intraclass correlation ICC(1), by analysis of variance, for unequal and nested groups."""
+"""The intraclass correlation ICC(1), by analysis of variance, for unequal, nested and crossed groups."""
 
 import numpy as np
 
 from mlsr.errors import DataError, FormulaError
 from mlsr.formula.spec import ModelSpec
+from mlsr.model.families import FAMILIES
 
 PIVOT_DRAWS = 40_000
 
 
 def icc_by_level(spec: ModelSpec, alpha: float = 0.05) -> list[tuple[str, float, float, float]]:
-    """List ``(name, value, lower, upper)`` for each level, outermost first.
+    """List ``(name, value, lower, upper)`` for each level.
 
     The value is the correlation of two rows in the same group of that level, so that an inner level includes the
-    levels above it. It is not clipped at 0. The interval is Searle's F interval for one level, and its
-    generalisation by pivotal quantities for several.
+    levels above it, and a crossed level none. It is not clipped at 0. The interval is Searle's F interval for one
+    level, and its generalisation by pivotal quantities for several.
     """
     y = observed_response(spec)
-    freedom, mean_squares, expectation = _nested_anova(y, spec)
-    values = _correlations(np.linalg.solve(expectation, mean_squares))
+    freedom, mean_squares, expectation = _anova(y, spec)
+    values = _correlations(np.linalg.solve(expectation, mean_squares), spec)
     tails = np.array([alpha / 2, 1 - alpha / 2])
     if len(spec.levels) == 1:
         from scipy.special import fdtri
 
         pivots = np.stack([mean_squares[0] / fdtri(*freedom, tails[::-1]), np.full(2, mean_squares[1])])
-        limits = _correlations(np.linalg.solve(expectation, pivots))
+        limits = _correlations(np.linalg.solve(expectation, pivots), spec)
     else:
         draws = np.random.default_rng(0).chisquare(freedom[:, None], (len(freedom), PIVOT_DRAWS))
         pivots = (mean_squares * freedom)[:, None] / draws
-        limits = np.quantile(_correlations(np.linalg.solve(expectation, pivots)), tails, axis=1).T
+        limits = np.quantile(_correlations(np.linalg.solve(expectation, pivots), spec), tails, axis=1).T
     return [
         (level.name, float(value), float(lower), float(upper))
         for level, value, (lower, upper) in zip(spec.levels, values, limits, strict=True)
@@ -39,11 +40,8 @@ def observed_response(spec: ModelSpec) -> np.ndarray:
     if not spec.levels:
         raise FormulaError(f"An intraclass correlation needs a level: write '{spec.response} ~ ... | group'.")
     offset = spec.x[spec.with_role("offset")].sum(axis=0)
-    y = spec.y
-    if spec.family == "gaussian":
-        y = y - offset
-    elif spec.family != "binomial":
-        y = y * np.exp(offset.mean() - offset)
+    move = FAMILIES[spec.family].link.move
+    y = spec.y if move is None else move(spec.y, offset.mean() - offset)
     if np.ptp(y) == 0:
         raise DataError(f"{spec.response} is constant, so it has no intraclass correlation.")
     return (y - y.mean()) / np.ptp(y)
@@ -73,23 +71,49 @@ def local_iccs(y: np.ndarray, groups: np.ndarray, regions: np.ndarray) -> np.nda
     return np.where(present == 1, 1.0, np.clip(np.nan_to_num(values), -1.0, 1.0))
 
 
-def _nested_anova(y: np.ndarray, spec: ModelSpec) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _anova(y: np.ndarray, spec: ModelSpec) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Return each stratum's degrees of freedom and mean square, and their expectation per unit of each variance."""
     strata = [np.zeros(len(y), np.int64), *(level.codes for level in spec.levels), np.arange(len(y))]
+    # Each stratum's sums are its own less those of the stratum above; the residual's are whatever is left.
+    contrasts = np.eye(len(strata))[1:]
+    for k, level in enumerate(spec.levels):
+        contrasts[k, 0 if level.crossed or spec.levels[k - 1].crossed else k] -= 1
+    contrasts[-1, 0] = -1
+    contrasts[-1] -= contrasts[:-1].sum(axis=0)
     counts = [np.bincount(codes) for codes in strata]
-    freedom = np.diff([len(count) for count in counts])
-    if freedom[-1] == 0:
+    freedom = contrasts @ [len(count) for count in counts]
+    if len(counts[-2]) == len(y):
         raise DataError(f"Every group of {spec.levels[-1].name} has one row; an intraclass correlation needs more.")
+    if freedom[-1] <= 0:
+        raise DataError(
+            "The crossed levels have as many groups as there are rows; an intraclass correlation needs more."
+        )
     for level, own in zip(spec.levels, freedom, strict=False):
         if own == 0:
             raise DataError(f"{level.name} does not divide the rows any further; leave that level out.")
     sizes = [count[codes] for count, codes in zip(counts, strata, strict=True)]
     means = [np.bincount(codes, y)[codes] / size for codes, size in zip(strata, sizes, strict=True)]
-    squares = (np.diff(means, axis=0) ** 2).sum(axis=1)
-    # Henderson's first method: E[sum of squared stratum means] gains sum(inner size / outer size) per unit variance.
-    gains = np.array([[np.minimum(inner / outer, 1).sum() for inner in sizes[1:]] for outer in sizes])
-    return freedom, squares / freedom, np.diff(gains, axis=0) / freedom[:, None]
+    parts = contrasts @ means
+    # Crossed strata overlap unless the design is balanced. Nested ones never do, and so lose nothing to rounding.
+    crossed = [level.crossed for level in spec.levels]
+    squares = (parts**2).sum(axis=1)
+    if any(crossed):
+        squares[-1] = ((y - means[0]) ** 2).sum() - squares[:-1].sum()
+
+    def shared(outer: int, inner: int) -> np.ndarray:
+        """Count, for each row, the rows that share its groups in two strata."""
+        if outer == inner or not any(crossed[k - 1] for k in (outer, inner) if 0 < k <= len(crossed)):
+            return np.minimum(sizes[outer], sizes[inner])
+        _, cells, cell_sizes = np.unique(strata[outer] * len(y) + strata[inner], False, True, True)
+        return cell_sizes[cells]
+
+    # Henderson's first method: E[sum of squared stratum means] gains sum(shared / outer size) per unit variance.
+    every = range(len(strata))
+    gains = np.array([[(shared(outer, inner) / sizes[outer]).sum() for inner in every[1:]] for outer in every])
+    return freedom, squares / freedom, contrasts @ gains / freedom[:, None]
 
 
-def _correlations(variances: np.ndarray) -> np.ndarray:
-    return np.cumsum(variances, axis=0)[:-1] / variances.sum(axis=0)
+def _correlations(variances: np.ndarray, spec: ModelSpec) -> np.ndarray:
+    n_crossed = sum(level.crossed for level in spec.levels)
+    shared = np.concatenate([variances[:n_crossed], np.cumsum(variances[n_crossed:-1], axis=0)])
+    return shared / variances.sum(axis=0)

@@ -1,17 +1,15 @@
-"""Residuals, and the few figures about the rows that a summary shows and a saved model keeps."""
+"""The few figures about the rows that a summary shows and a saved model keeps."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
 from mlsr.formula import ModelSpec
-from mlsr.formula.table import n_rows
-from mlsr.inference import families
-from mlsr.inference.freedom import leverage, unit_quadratic
-from mlsr.inference.model import Model, own_units
+from mlsr.inference.model import Model
+from mlsr.inference.residuals import fitted_responses, residuals
 
-# On the logit and log scales, a fitted probability or mean below 1 in 22,000.
-EXTREME_LINK = 10.0
+# The error of a smaller group would give its rows' residuals away.
+LEAST_ROWS = 3
 
 
 @dataclass(frozen=True)
@@ -20,109 +18,62 @@ class Facts:
 
     Attributes
     ----------
-    nobs, n_dropped, weighted
-        Rows used; rows left out for a missing value; whether any weight or count of trials differs from 1.
+    n_dropped, weighted
+        Rows left out for a missing value; whether any weight or count of trials differs from 1.
+    n_censored
+        The rows whose true response is below the recorded one, and those where it is above.
+    n_groups
+        The fitted groups of each level.
     rmse, r_squared
         Of the groups' own curves on the fitted rows, weighted.
     mean_variance
         The residual variance at a weight of 1, averaged over the rows.
     quantiles
-        The minimum, quartiles and maximum of the Pearson residuals.
-    pearson, pearson_df
-        Their sum of squares, and the rows less the fit's effective number of parameters.
+        The minimum, quartiles and maximum of the normalized residuals.
     group_sizes, group_rmse, group_r_squared
-        For each innermost group.
-    separation
-        The message, if the data drive an estimate to infinity; otherwise empty.
+        For each innermost group. The last two are NaN for a group of one or two rows.
     """
 
-    nobs: int
     n_dropped: int
     weighted: bool
+    n_censored: tuple[int, int]
+    n_groups: tuple[int, ...]
     rmse: float
     r_squared: float
     mean_variance: float
     quantiles: np.ndarray
-    pearson: float
-    pearson_df: float
     group_sizes: np.ndarray
     group_rmse: np.ndarray
     group_r_squared: np.ndarray
-    separation: str
-
-
-def fitted_mean(model: Model, spec: ModelSpec) -> np.ndarray:
-    """Return each fitted row's mean, on its group's curve."""
-    return families.inverse_link(model.family, model.link(spec.x, own_units(model, spec)))
-
-
-def residuals(model: Model, spec: ModelSpec, kind: str) -> np.ndarray:
-    """Return ``response``, ``pearson`` or ``deviance`` residuals; the last two agree for a Gaussian fit."""
-    mean = fitted_mean(model, spec)
-    raw = spec.y - mean
-    if kind == "response":
-        return raw
-    if kind == "deviance" and model.family != "gaussian":
-        deviance = families.unit_deviance(model.family, spec.y, mean, model.estimate.dispersion)
-        return np.sign(raw) * np.sqrt(spec.weights * deviance)
-    sd = np.sqrt(model.residual_variance(mean, own_units(model, spec), spec.weights))
-    return np.divide(raw, sd, out=np.zeros(len(raw)), where=sd != 0)
-
-
-def rmse(model: Model, spec: ModelSpec) -> float:
-    """Return the weighted root mean squared residual."""
-    return float(np.sqrt(np.average(residuals(model, spec, "response") ** 2, weights=spec.weights)))
 
 
 def gather_facts(model: Model, spec: ModelSpec) -> Facts:
     """Compute the facts."""
-    squares, pearson = spec.weights * residuals(model, spec, "response") ** 2, residuals(model, spec, "pearson")
-    variances = model.residual_variance(fitted_mean(model, spec), own_units(model, spec), np.ones(len(spec.y)))
-    everyone = np.zeros(len(spec.y), np.int64)
+    responses, raw, weights = fitted_responses(model, spec), residuals(model, spec, "response"), spec.weights
+    y, sides = spec.y, np.zeros(0)
+    if spec.censoring is not None:
+        y, sides = np.where(spec.censoring, responses.mean + raw, y), spec.censoring
+    squares, everyone = weights * raw**2, np.zeros(len(y), np.int64)
     codes = spec.levels[-1].codes if spec.levels else everyone
+    sizes = np.bincount(codes)
 
     def explained(groups: np.ndarray) -> np.ndarray:
-        means = np.bincount(groups, spec.weights * spec.y) / np.bincount(groups, spec.weights)
-        spread = np.bincount(groups, spec.weights * (spec.y - means[groups]) ** 2)
-        varies = spread > 1e-24 * np.bincount(groups, spec.weights * spec.y**2)
+        means = np.bincount(groups, weights * y) / np.bincount(groups, weights)
+        spread = np.bincount(groups, weights * (y - means[groups]) ** 2)
+        varies = spread > 1e-24 * np.bincount(groups, weights * y**2)
         return 1 - np.bincount(groups, squares) / np.where(varies, spread, np.nan)
 
+    group_rmse = np.sqrt(np.bincount(codes, squares) / np.bincount(codes, weights))
     return Facts(
-        nobs=len(spec.y),
         n_dropped=int(spec.n_dropped),
-        weighted=bool(np.any(spec.weights != 1)),
-        rmse=rmse(model, spec),
+        weighted=bool(np.any(weights != 1)),
+        n_censored=(int((sides < 0).sum()), int((sides > 0).sum())),
+        n_groups=tuple(len(level.labels) for level in spec.levels),
+        rmse=float(np.sqrt(squares.sum() / weights.sum())),
         r_squared=float(explained(everyone)[0]),
-        mean_variance=float(np.mean(variances)),
-        quantiles=np.quantile(pearson, [0, 0.25, 0.5, 0.75, 1]),
-        pearson=float(pearson @ pearson),
-        pearson_df=float(len(spec.y) - np.nansum(leverage(model, spec))),
-        group_sizes=np.bincount(codes),
-        group_rmse=np.sqrt(np.bincount(codes, squares) / np.bincount(codes, spec.weights)),
-        group_r_squared=explained(codes),
-        separation=separation(model, spec),
-    )
-
-
-def separation(model: Model, spec: ModelSpec) -> str:
-    """Describe separation, if there is any.
-
-    A steep curve gives extreme fitted values that are well determined. Under separation they are extreme and yet
-    smaller than their own standard errors, or else the curve sorts all outcomes without a miss.
-    """
-    if model.family == "gaussian":
-        return ""
-    units, binomial = own_units(model, spec), model.family == "binomial"
-    eta, jacobian = model.link(spec.x, units, gradient=True)
-    extreme = ((eta < -EXTREME_LINK) & (spec.y == 0)) | (binomial & (eta > EXTREME_LINK) & (spec.y == 1))
-    adrift = extreme & ~(unit_quadratic(jacobian, model.theta_covs, units) < eta**2)
-    if binomial and np.all(np.where(eta > 0, spec.y == 1, spec.y == 0)):
-        found = "the equation sorts every success from every failure"
-    elif adrift.any():
-        found = f"{n_rows(adrift.sum())} can be fitted with a {'probability of 0 or 1' if binomial else 'mean of 0'}"
-    else:
-        return ""
-    return (
-        f"Separation: {found}, so some estimates tend to infinity and their standard errors mean nothing. "
-        "Drop or merge the predictor, category or groups that decide the outcome, or add data."
+        mean_variance=float(np.mean(responses.variance * weights)),
+        quantiles=np.quantile(residuals(model, spec, "normalized"), [0, 0.25, 0.5, 0.75, 1]),
+        group_sizes=sizes,
+        group_rmse=np.where(sizes < LEAST_ROWS, np.nan, group_rmse),
+        group_r_squared=np.where(sizes < LEAST_ROWS, np.nan, explained(codes)),
     )

@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from itertools import count, islice, permutations
 
@@ -21,8 +22,9 @@ MAX_ORDERS = 5040
 def name_parameters(spec: ModelSpec, estimate: Estimate, kind: str, reserved: Iterable[str]) -> tuple[str, ...]:
     """Name each parameter.
 
-    The user's own names come first. A linear term's coefficient is ``b_<term>``, the effect of a group-level
-    predictor on parameter ``a`` is ``a_<predictor>``, and the rest are letters in order of appearance.
+    The user's own names come first. A linear term's coefficient is ``b_<term>``, the effect of a predictor on
+    parameter ``a`` is ``a_<predictor>``, a random intercept beside the equation is ``Intercept``, and the rest are
+    letters in order of appearance.
 
     Parameters
     ----------
@@ -32,13 +34,15 @@ def name_parameters(spec: ModelSpec, estimate: Estimate, kind: str, reserved: It
         Names to stay clear of.
     """
     tree = estimate.tree
+    products = dict(filter(None, map(_coefficient, nodes(tree))))
     slopes = {
         parameter: column
-        for parameter, column in filter(None, map(_coefficient, nodes(tree)))
-        if kind == "rism" or spec.roles[column] == "linear"
+        for parameter, column in products.items()
+        if kind == "rism" or spec.roles[column] in ("linear", "random") or parameter in estimate.pinned
     }
-    effects = {} if kind != "msr" else _group_effects(spec, estimate)
-    names = _users_names(spec, estimate, kind, [k for k in range(len(estimate.fixed)) if k not in slopes])
+    effects = _group_effects(spec, estimate) if kind == "msr" else _stated_effects(spec, products)
+    own = [k for k in range(len(estimate.fixed)) if k not in slopes and k not in estimate.pinned]
+    names = _users_names(spec, estimate, kind, own)
     taken = {*reserved, *names.values()}
 
     def give(parameter: int, wanted: str) -> None:
@@ -46,8 +50,9 @@ def name_parameters(spec: ModelSpec, estimate: Estimate, kind: str, reserved: It
             names[parameter] = next(name for name in _numbered(wanted) if name not in taken)
             taken.add(names[parameter])
 
-    if kind == "rism":
-        give(0, "Intercept")
+    for parameter in range(len(estimate.fixed)) if kind == "rism" else estimate.pinned:
+        if parameter not in slopes:
+            give(parameter, "Intercept")
     for parameter in parameters(tree):
         if parameter not in slopes and parameter not in effects:
             give(parameter, next((letter for letter in LETTERS if letter not in taken), "p"))
@@ -66,6 +71,23 @@ def _coefficient(node: Tree) -> tuple[int, int] | None:
     return None
 
 
+def _stated_effects(spec: ModelSpec, products: dict[int, int]) -> dict[int, tuple[int, int]]:
+    """Map each coefficient that ``effects=`` added to the parameter that it acts on, and to its column.
+
+    The coefficients follow the user's parameters, in the order of ``spec.effects``.
+    """
+    coefficients = defaultdict(list)
+    for parameter in sorted(products, reverse=True):
+        if spec.effects and parameter >= len(spec.structures[0][1]):
+            coefficients[products[parameter]].append(parameter)
+    return {
+        coefficients[column].pop(): (host, column)
+        for host, columns in spec.effects
+        for column in columns
+        if coefficients[column]
+    }
+
+
 def _group_effects(spec: ModelSpec, estimate: Estimate) -> dict[int, tuple[int, int]]:
     """Map each ``k`` of ``a + k*z + ...``, where ``z`` is constant within groups, to ``a`` and ``z``."""
     effects: dict[int, tuple[int, int]] = {}
@@ -77,7 +99,7 @@ def _group_effects(spec: ModelSpec, estimate: Estimate) -> dict[int, tuple[int, 
             while host[0] == "add":
                 host = host[1]
             parameter, column = found
-            if host[0] == "p" and not estimate.varying[parameter] and _is_group_level(spec, column):
+            if host[0] == "p" and parameter not in estimate.varying and _is_group_level(spec, column):
                 effects[parameter] = host[1], column
     return effects
 
@@ -102,11 +124,12 @@ def _users_names(spec: ModelSpec, estimate: Estimate, kind: str, own: list[int])
     if not offered:
         return {}
     x = spec.x[:, np.linspace(0, len(spec.y) - 1, PROBES).astype(int)]
+    theta = estimate.natural(estimate.fixed)
     parts = [node for node in nodes(estimate.tree) if set(parameters(node)) == set(own)]
-    found = np.array([evaluate(part, x, estimate.fixed[None], np.zeros(PROBES, int)) for part in parts])
+    found = np.array([evaluate(part, x, theta[None], np.zeros(PROBES, int)) for part in parts])
     orders = np.array(list(islice(permutations(own), MAX_ORDERS)))
     for tree, names in offered:
-        written = evaluate(tree, np.tile(x, len(orders)), estimate.fixed[orders], np.arange(len(orders)).repeat(PROBES))
+        written = evaluate(tree, np.tile(x, len(orders)), theta[orders], np.arange(len(orders)).repeat(PROBES))
         equal = np.isclose(written.reshape(-1, 1, PROBES), found.reshape(-1, PROBES), rtol=1e-9, atol=0)
         same = np.any(np.all(equal, axis=2), axis=1)
         if same.any():

@@ -1,4 +1,4 @@
-"""Predictions and their intervals, and simulated responses."""
+"""The rows to predict, and the values of their curves."""
 
 import warnings
 from dataclasses import dataclass
@@ -8,44 +8,45 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from mlsr.errors import DataError, MlsrError, MlsrWarning
-from mlsr.fitting.uncertainty import square_root
-from mlsr.formula import ModelSpec
+from mlsr.errors import DataError, MlsrWarning
+from mlsr.formula import Encoder, ModelSpec
 from mlsr.formula.response import check_weights, read_weights
-from mlsr.formula.table import n_rows
-from mlsr.inference import families
-from mlsr.inference.freedom import Freedom, Uncertainty, estimation_error
-from mlsr.inference.model import Model, own_units
-from mlsr.structures.program import evaluate
+from mlsr.formula.table import listing, n_rows
+from mlsr.inference.model import Model, own_codes
 from mlsr.structures.tree import columns
 
 
 @dataclass(frozen=True)
 class Points:
-    """Rows to predict: their index, ``(d, n)`` columns, units, and which of them have no missing value."""
+    """Rows to predict: their index, columns and codes; which have no missing value, and which are estimable."""
 
     index: pd.Index
     x: np.ndarray
-    units: np.ndarray
+    codes: np.ndarray
     complete: np.ndarray
-
-
-def check_alpha(alpha: object) -> None:
-    """Refuse an error rate that gives no interval."""
-    if not isinstance(alpha, Real) or not 0 < float(alpha) < 1:
-        raise MlsrError(f"alpha must lie between 0 and 1, such as 0.05 for 95% intervals; got {alpha!r}.")
+    estimable: np.ndarray
 
 
 def new_points(model: Model, frame: pd.DataFrame, groups: str) -> Points:
     """Encode a table; ``groups`` is as in ``Encoder.encode``."""
     rows = model.encoder.encode(frame, groups=groups, needed=columns(model.estimate.tree))
-    return Points(rows.index, rows.x, model.locate(rows.codes, len(frame)), rows.complete & rows.estimable)
+    codes = np.array(rows.codes, np.int64).reshape(model.n_levels, len(frame))
+    return Points(rows.index, rows.x, codes, rows.complete, rows.estimable)
 
 
 def fitted_points(model: Model, spec: ModelSpec, groups: str) -> Points:
     """Present the fitted rows as ``new_points`` would."""
-    units = np.zeros(len(spec.y), np.int64) if groups == "ignore" else own_units(model, spec)
-    return Points(spec.index, spec.x, units, np.ones(len(spec.y), bool))
+    codes = model.population(len(spec.y)) if groups == "ignore" else own_codes(spec)
+    every = np.ones(len(spec.y), bool)
+    return Points(spec.index, spec.x, codes, every, every)
+
+
+def answerable(encoder: Encoder, complete: np.ndarray, estimable: np.ndarray) -> np.ndarray:
+    """Mark the rows that are complete and estimable, with a warning of those that are only the first."""
+    if count := np.count_nonzero(complete & ~estimable):
+        cause = f"the fitted rows cannot estimate {listing(encoder.aliased)}"
+        warnings.warn(f"The result is NaN in {n_rows(count)}, because {cause}.", MlsrWarning, 3)
+    return complete & estimable
 
 
 def blank_undefined(values: np.ndarray, complete: np.ndarray) -> np.ndarray:
@@ -75,99 +76,7 @@ def new_weights(model: Model, frame: pd.DataFrame, weights: Any, weighted: bool)
     return np.ones(len(frame))
 
 
-def values(model: Model, x: np.ndarray, units: np.ndarray, scale: str) -> np.ndarray:
-    """Return ``(n,)`` values of the units' curves."""
-    eta = model.link(x, units)
-    return eta if scale == "link" else families.inverse_link(model.family, eta)
-
-
-@np.errstate(invalid="ignore", over="ignore", divide="ignore")
-def with_interval(
-    model: Model,
-    freedom: Freedom,
-    x: np.ndarray,
-    units: np.ndarray,
-    weights: np.ndarray,
-    interval: str,
-    of_population: bool,
-    alpha: float,
-    scale: str,
-) -> np.ndarray:
-    """Return ``(3, n)``: the curve, and its lower and upper limits.
-
-    A row above the innermost level belongs to a new group, whose own effects are part of the uncertainty. The one
-    exception is a confidence interval ``of_population``, which is for the population's curve itself.
-    """
-    check_alpha(alpha)
-    family, for_rows = model.family, interval == "prediction"
-    if for_rows and family != "gaussian" and scale == "link":
-        raise MlsrError(
-            f"A {family} row has no value on the link scale. Use interval='confidence', or scale='response'."
-        )
-    eta, jacobian = model.link(x, units, gradient=True)
-    error = estimation_error(model, freedom, jacobian, units)
-    parts, pull = error.parts.copy(), np.zeros_like(jacobian)
-    if for_rows or not of_population:
-        for level, covariance in enumerate(model.estimate.covariances):
-            step = freedom.inflation[level] * covariance @ jacobian * (model.depths[units] <= level)
-            parts[level] += np.maximum((step * jacobian).sum(axis=0), 0)
-            pull += step
-    if for_rows and family == "gaussian":
-        parts[-1] += model.residual_variance(eta, units, weights) * freedom.inflation[-1]
-    total = Uncertainty(parts, error.dfs)
-    critical = total.critical(alpha)
-    limits = [_limit(model, x, units, eta, jacobian, pull, total.se, side * critical) for side in (-1, 1)]
-    if for_rows and family != "gaussian":
-        from scipy.special import ndtri
-
-        spreads = [np.abs((limit - eta) / ndtri(alpha / 2)) for limit in limits]
-        quantiles = [
-            families.quantile(family, probability, eta, spread, weights, model.estimate.dispersion)
-            for probability, spread in zip((alpha / 2, 1 - alpha / 2), spreads, strict=True)
-        ]
-        return np.array([families.inverse_link(family, eta), *quantiles])
-    band = np.array([eta, *limits])
-    return band if scale == "link" else families.inverse_link(family, band)
-
-
-def _limit(
-    model: Model,
-    x: np.ndarray,
-    units: np.ndarray,
-    eta: np.ndarray,
-    jacobian: np.ndarray,
-    pull: np.ndarray,
-    se: np.ndarray,
-    critical: np.ndarray,
-) -> np.ndarray:
-    """Return ``eta + critical * se``, with the share of a new group's effects taken along the true curve.
-
-    Those effects are normal in the parameters, so a curved equation makes the response skewed. The likeliest effects
-    that reach the linear limit lie along ``pull``; the equation is evaluated there.
-    """
-    limit = eta + critical * se
-    rows = np.flatnonzero(pull.any(axis=0) & np.isfinite(limit))
-    if len(rows):
-        step = pull[:, rows] * (critical / se)[rows]
-        moved = evaluate(model.estimate.tree, x[:, rows], model.theta[units[rows]] + step.T, np.arange(len(rows)))
-        curved, straight = moved - eta[rows], (step * jacobian[:, rows]).sum(axis=0)
-        # Past a pole or a turning point the move says nothing, and the linear limit stands.
-        limit[rows] += np.where(np.isfinite(curved) & (curved * straight > 0), curved - straight, 0)
-    return limit
-
-
-def simulate(model: Model, spec: ModelSpec, conditional: bool, rng: np.random.Generator) -> np.ndarray:
-    """Draw one response for each fitted row, with fresh group effects unless ``conditional``."""
-    units, estimate = own_units(model, spec), model.estimate
-    if conditional or not spec.levels:
-        eta = model.link(spec.x, units)
-    else:
-        theta = estimate.fixed[None]
-        for level, covariance in zip(spec.levels, estimate.covariances, strict=True):
-            scores = rng.standard_normal((len(level.parents), len(covariance)))
-            theta = theta[level.parents] + scores @ square_root(covariance).T
-        eta = evaluate(estimate.tree, spec.x, theta, spec.levels[-1].codes)
-    mean = families.inverse_link(model.family, eta)
-    if model.family != "gaussian":
-        return families.draw(model.family, mean, spec.weights, estimate.dispersion, rng)
-    return mean + np.sqrt(model.residual_variance(mean, units, spec.weights)) * rng.standard_normal(len(mean))
+def values(model: Model, x: np.ndarray, codes: np.ndarray, scale: str) -> np.ndarray:
+    """Return ``(n,)`` values of the rows' curves."""
+    eta = model.link(x, codes)
+    return eta if scale == "link" else model.noise.mean(eta)

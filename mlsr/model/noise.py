@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from mlsr.model.families import FAMILIES, Family
+from mlsr.model.responses import Responses
 
 
 @dataclass(frozen=True)
@@ -52,3 +53,57 @@ class Noise:
         """Return rows' scales at a weight of 1, given their means and their groups' ``sigma``."""
         size = np.maximum(np.abs(mean), self.floor)
         return sigma * size**self.power + self.slope * size
+
+    @property
+    def by_group(self) -> bool:
+        """Whether each innermost group has a ``sigma`` of its own."""
+        return self.variance == "group"
+
+    @property
+    def follows_mean(self) -> bool:
+        """Whether a row's scale depends on its mean."""
+        return self.variance in ("power", "proportional", "combined")
+
+    @property
+    def pooled_sigma(self) -> float:
+        """The root mean square of ``sigma``, which a group gets that has none of its own."""
+        return float(np.sqrt(np.mean(self.sigma**2)))
+
+    @property
+    def kept_share(self) -> float:
+        """The share of rows that follow the equation, being no extra zeros."""
+        return 1 - (self.zero_share or 0.0)
+
+    def parameters(self) -> dict[str, float]:
+        """Name the estimates. A scale is ``sigma``, ``sigma * |mean|**power``, or ``sigma + proportion * |mean|``."""
+        scales: dict[str, dict[str, float]] = {
+            "power": {"sigma": self.pooled_sigma, "power": self.power},
+            "proportional": {"proportion": self.pooled_sigma + self.slope},
+            "combined": {"sigma": self.pooled_sigma, "proportion": self.slope},
+        }
+        found = scales.get(self.variance, {"sigma": self.pooled_sigma}) if self.family.scaled else {}
+        if self.family.shape is not None:
+            found[self.family.shape.name.replace(" ", "_")] = self._shape
+        if self.zero_share is not None:
+            found["zero_share"] = self.zero_share
+        if self.correlation is not None:
+            found["rho"] = self.correlation ** (1 / self.gap)
+        return found
+
+    def mean(self, eta: np.ndarray) -> np.ndarray:
+        """Return the response's mean at values of the equation."""
+        return self.kept_share * self.family.link.inverse(eta)
+
+    def mean_slope(self, eta: np.ndarray) -> np.ndarray:
+        """Return the derivative of ``mean``."""
+        return self.kept_share * self.family.link.slope(self.family.link.inverse(eta))
+
+    def at(self, eta: np.ndarray, groups: np.ndarray, weights: np.ndarray) -> "Responses":
+        """Return the distributions of rows, given their equation's values and innermost groups (-1 if unknown)."""
+        centre = self.family.link.inverse(eta)
+        scale = self.scale(centre, np.append(self.sigma, self.pooled_sigma)[groups])
+        return Responses(self.family, centre, scale, self._shape, weights, self.zero_share or 0.0)
+
+    @property
+    def _shape(self) -> float:
+        return np.nan if self.shape is None else self.shape

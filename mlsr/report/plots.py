@@ -2,24 +2,24 @@
 
 import inspect
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from mlsr.control import check_choice, suggest
 from mlsr.errors import MlsrError
+from mlsr.inference import groups, tables
+from mlsr.model.random import varying_in
 from mlsr.report import plots_checks, plots_curves
 from mlsr.report import plots_style as style
-
-if TYPE_CHECKING:
-    from mlsr.fit import Fit
+from mlsr.report.fitted import Fitted
 
 MAX_FINALISTS = 12
 MAX_LEVELS = 30
 
 
-def plot(fit: "Fit", kind: str = "curves", **options: Any) -> Any:
+def plot(fit: Fitted, kind: str = "curves", **options: Any) -> Any:
     """Draw a fit.
 
     Parameters
@@ -47,7 +47,7 @@ def plot(fit: "Fit", kind: str = "curves", **options: Any) -> Any:
     rism : bool, default True
         For ``curves`` and ``partial``: whether to draw the linear mixed model too.
     level : str
-        For ``parameters``: one of nested levels; by default the innermost.
+        For ``parameters``: one of several levels; by default the innermost.
 
     Returns
     -------
@@ -71,11 +71,17 @@ def plot(fit: "Fit", kind: str = "curves", **options: Any) -> Any:
     return kinds[kind](fit, **options)
 
 
-def parameters(fit: "Fit", *, level: str | None = None, alpha: float = 0.05) -> Any:
+def parameters(fit: Fitted, *, level: str | None = None, alpha: float = 0.05) -> Any:
     """Draw each varying parameter by group, with intervals; or the fixed effects, if nothing varies."""
-    estimates, (lower, upper) = fit.coef(level), fit.coef_int(alpha, level)
-    differ = fit.model.n_levels > 0 and fit.estimate.varying.any()
-    names = list(np.compress(fit.estimate.varying, fit.parameters) if differ else fit.parameters)
+    model = fit.model
+    place = model.n_levels - 1 if level is None else model.level_of(level)
+    own = groups.of_level(model, place) if model.n_levels else groups.named(model, None)
+    estimates = tables.coefficients(model, own)
+    _, lower, upper = tables.coefficient_errors(model, fit.uncertainty, own, alpha)
+    # A group also differs in what varies at the levels above it.
+    differ = varying_in(term for term in model.estimate.terms if own.codes[term.level, 0] >= 0)
+    names = [model.parameters[k] for k in differ or model.free]
+    population = dict(zip(model.parameters, model.estimate.natural(model.estimate.fixed), strict=True))
     if not differ:
         estimates, lower, upper = (each.iloc[:1].set_axis(["all rows"]) for each in (estimates, lower, upper))
     count = len(estimates)
@@ -89,19 +95,19 @@ def parameters(fit: "Fit", *, level: str | None = None, alpha: float = 0.05) -> 
         axes.plot(middle, ranks + 1, "o", color=style.FIT, ms=4 if labelled else 1.5)
         axes.set_xlabel(name)
         if differ:
-            axes.axvline(fit.fixef()[name], color=style.POPULATION, ls="--", lw=1)
+            axes.axvline(population[name], color=style.POPULATION, ls="--", lw=1)
         if labelled:
             axes.set_yticks(ranks + 1, [style.short(label) for label in estimates.index[order]])
             axes.set_ylim(0.3, count + 0.7)
     note = f"{100 * (1 - alpha):g}% intervals"
     if differ:
-        group = fit.model.encoder.levels[fit.model.depth_of(level) - 1].name
+        group = model.encoder.levels[place].name
         panels[0].set_ylabel(group if labelled else f"{group}, ranked in each panel")
         note += "; the dashed line is the population's value"
     return style.finish(figure, plots_curves.heading(fit), note)
 
 
-def complexity(fit: "Fit") -> Any:
+def complexity(fit: Fitted) -> Any:
     """Draw the finalists' error against their size, numbered as in ``fit.candidates``."""
     table = fit.candidates.iloc[sorted({*range(min(MAX_FINALISTS, len(fit.candidates))), fit.chosen})]
     figure, (axes, key) = style.grid(2, 4.6, 3.4)
@@ -130,7 +136,7 @@ def complexity(fit: "Fit") -> Any:
     text = "\n".join([f"{'score':>11}  equation", *lines])
     key.text(0, 1, text, transform=key.transAxes, va="top", family="monospace", fontsize=8, linespacing=1.8)
     style.legend(figure, axes)
-    return style.finish(figure, f"Finalists for {fit.formula}")
+    return style.finish(figure, f"Finalists for {fit.model.formula}")
 
 
 def plot_levels(table: pd.DataFrame) -> Any:

@@ -1,50 +1,54 @@
 """Plots that check a fit's assumptions."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from mlsr.formula import Level
+from mlsr.inference import tables
+from mlsr.inference.residuals import fitted_responses, normal_scores
+from mlsr.model.families.base import LOG
 from mlsr.report import plots_curves
 from mlsr.report import plots_style as style
-
-if TYPE_CHECKING:
-    from mlsr.fit import Fit
+from mlsr.report.fitted import Fitted
 
 
-def residuals(fit: "Fit", *, x: str | None = None) -> Any:
+def residuals(fit: Fitted, *, x: str | None = None) -> Any:
     """Draw residuals against the fitted values, a predictor, normal quantiles and the groups."""
     spec = fit.spec
     values, name = _normal_residuals(fit)
-    against = [("fitted value", fit.fittedvalues.to_numpy())]
+    fitted = fitted_responses(fit.model, spec).mean
+    against = [("fitted value", fitted)]
     if x is not None or plots_curves.predictors(fit):
         axis = plots_curves.axes_for(fit, x)[0]
         against.append((spec.names[axis], spec.x[axis]))
     n_panels = len(against) + 1 + bool(spec.levels)
     figure, panels = style.grid(n_panels, 3.6, 2.8, most_columns=3 if n_panels == 3 else 2)
     for axes, (label, along) in zip(panels, against, strict=False):
-        style.scatter(axes, along, values)
+        style.scatter(axes, along, values, censoring=spec.censoring)
         bins = np.array_split(np.argsort(along, kind="stable"), np.clip(len(values) // 15, 3, 15))
         trend = np.array([(along[rows].mean(), values[rows].mean()) for rows in bins if len(rows)])
         axes.plot(*trend.T, color=style.FIT)
         axes.axhline(0, color=style.POPULATION, ls="--", lw=0.8)
         axes.set_xlabel(label)
-    if fit.family in ("poisson", "negative_binomial") and against[0][1].max() > 30 * against[0][1].min() > 0:
+    if fit.model.noise.family.link is LOG and fitted.max() > 30 * fitted.min() > 0:
         panels[0].set_xscale("log")
     _quantiles(panels[len(against)], values)
     if spec.levels:
-        _by_group(panels[-1], fit, values)
+        _by_group(panels[-1], spec.levels[-1], fitted, values)
+    style.legend(figure, *panels)
     figure.supylabel(name, fontsize=10)
     return style.finish(figure, plots_curves.heading(fit), "Blue lines join the means of neighbouring rows")
 
 
-def qq(fit: "Fit") -> Any:
+def qq(fit: Fitted) -> Any:
     """Draw the residuals, and each level's group effects, against normal quantiles."""
     values, name = _normal_residuals(fit)
     effects = [
         (f"{parameter}, effect of {level.name}", own.to_numpy())
-        for level in fit.spec.levels
-        for parameter, own in fit.ranef(level.name).items()
+        for place, level in enumerate(fit.spec.levels)
+        for parameter, own in tables.random_effects(fit.model, place).items()
     ]
     figure, panels = style.grid(1 + len(effects), 3.0, 2.8, most_columns=2 if len(effects) == 3 else 3)
     _quantiles(panels[0], values)
@@ -55,25 +59,17 @@ def qq(fit: "Fit") -> Any:
     return style.finish(figure, plots_curves.heading(fit))
 
 
-def _normal_residuals(fit: "Fit") -> tuple[np.ndarray, str]:
+def _normal_residuals(fit: Fitted) -> tuple[np.ndarray, str]:
     """Return residuals that are standard normal if the model is right, and their name.
 
-    Discrete responses get Dunn and Smyth's randomised quantile residuals; any other kind would show stripes.
+    Discrete and censored responses get randomised quantile residuals; any other kind would show stripes.
     """
-    if fit.family == "gaussian":
-        return fit.residuals("pearson").to_numpy(), "Pearson residual"
-    from scipy import stats
-
-    spec, mean, size = fit.spec, fit.fittedvalues.to_numpy(), fit.estimate.dispersion
-    counts = spec.y
-    if fit.family == "binomial":
-        counts, law = np.rint(spec.y * spec.weights), stats.binom(np.rint(spec.weights), mean)
-    else:
-        law = stats.poisson(mean) if np.isinf(size) else stats.nbinom(size, size / (size + mean))
+    noise = fit.model.noise
     # A child stream: data simulated from the same plain seed would be correlated with these draws.
     (rng,) = np.random.default_rng(0).spawn(1)
-    shares = law.cdf(counts - 1) + rng.random(len(mean)) * law.pmf(counts)
-    return stats.norm.ppf(np.clip(shares, 1e-12, 1 - 1e-12)), "quantile residual"
+    kind = "Pearson" if noise.family.normal and not noise.censored else "quantile"
+    name = f"{'whitened ' * (noise.correlation is not None)}{kind} residual"
+    return normal_scores(fit.model, fit.spec, rng.random(fit.nobs)), name
 
 
 def _quantiles(axes: Any, values: np.ndarray) -> None:
@@ -90,12 +86,11 @@ def _quantiles(axes: Any, values: np.ndarray) -> None:
     axes.set_xlabel("normal quantile")
 
 
-def _by_group(axes: Any, fit: "Fit", values: np.ndarray) -> None:
+def _by_group(axes: Any, level: Level, fitted: np.ndarray, values: np.ndarray) -> None:
     """Draw each group's range, quartiles and median, in order of mean fitted value."""
-    level = fit.spec.levels[-1]
     table = pd.Series(values).groupby(level.codes).quantile([0, 0.25, 0.5, 0.75, 1]).unstack().to_numpy()
     ranks = style.evenly(len(table), 300)
-    order = np.argsort(fit.fittedvalues.groupby(level.codes).mean().to_numpy(), kind="stable")[ranks]
+    order = np.argsort(pd.Series(fitted).groupby(level.codes).mean().to_numpy(), kind="stable")[ranks]
     least, lower, median, upper, most = table[order].T
     width = np.clip(110 / len(order), 0.5, 8)
     axes.vlines(ranks + 1, least, most, style.FAINT, lw=min(width, 1))

@@ -1,19 +1,18 @@
 """Data and fitted curves: in a panel for each group, or for each predictor."""
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from mlsr.control import check_choice, check_count, check_flag, suggest
 from mlsr.errors import MlsrError
 from mlsr.formula import ModelSpec
-from mlsr.inference.predict import check_alpha
+from mlsr.inference import intervals, predict
+from mlsr.inference.model import own_codes
 from mlsr.report import plots_style as style
+from mlsr.report.fitted import Fitted, right_side
 from mlsr.structures.tree import columns
-
-if TYPE_CHECKING:
-    from mlsr.fit import Fit
 
 GRID_POINTS = 120
 MAX_PANELS = 100
@@ -23,7 +22,7 @@ WELL_FILLED = 8
 
 
 def curves(
-    fit: "Fit",
+    fit: Fitted,
     *,
     x: str | None = None,
     groups: Any = None,
@@ -46,32 +45,33 @@ def curves(
     most_columns = 3 if len(chosen) <= 6 else max(4, round(np.sqrt(1.3 * len(chosen))))
     figure, panels = style.grid(len(chosen), *size, most_columns=most_columns, sharex=share_x, sharey=share_y)
     for axes, group, rows, height in zip(panels, chosen, members, heights, strict=True):
-        held, codes, along = _typical(spec, rows), np.full(GRID_POINTS, group), spec.x[axis, rows]
+        held, codes, along = _typical(spec, rows), _codes(fit, group), spec.x[axis, rows]
         extent = spec.x[axis, np.concatenate(members)] if share_x or np.ptp(along) == 0 else along
         # A group that covers little of the axis would otherwise have no curve to see.
         least = np.clip(along.mean() + np.ptp(extent) * np.array([-0.1, 0.1]), extent.min(), extent.max())
         whole, own = _sweep(spec, axis, held, extent), _sweep(spec, axis, held, np.r_[along, least])
-        style.scatter(axes, along, height, "data")
-        _line(axes, own[axis], fit.curve(own, codes), color=style.FIT, lw=1.6, zorder=3, label="group")
+        style.scatter(axes, along, height, "data", _censoring(spec, rows))
+        _line(axes, own[axis], _curve(fit, own, codes), color=style.FIT, lw=1.6, zorder=3, label="group")
         _band(axes, fit, own, codes, interval, alpha)
-        _line(axes, whole[axis], fit.curve(whole), color=style.POPULATION, ls="--", lw=1, label="population")
+        _line(axes, whole[axis], _curve(fit, whole), color=style.POPULATION, ls="--", lw=1, label="population")
         if rival is not None:
-            _line(axes, own[axis], rival.curve(own, codes), color=style.RIVAL, ls=":", lw=1.5, label=rival_name(fit))
+            _line(axes, own[axis], _curve(rival, own, codes), color=style.RIVAL, ls=":", lw=1.5, label=rival_name(fit))
         axes.set_title(style.short(level.labels[group]), fontsize=9, pad=3)
         _frame(axes, np.concatenate(heights) if share_y else height, panels if share_y else [axes])
     for axes in panels:
         if axes.get_subplotspec().is_last_row():
             axes.set_xlabel(spec.names[axis])
     figure.supylabel(spec.response, fontsize=10)
-    style.legend(figure, panels[0])
+    style.legend(figure, *panels)
     notes = [f"{len(chosen)} of {len(level.labels):,} groups of {level.name}"] * (len(chosen) < len(level.labels))
+    held_terms = []
     if any(np.ptp(spec.x[j, rows]) > 0 for j in _others(fit, axis) for rows in members):
-        notes.append(f"other terms held at their medians{_adjusted(fit)}")
-    return style.finish(figure, heading(fit), "; ".join(notes))
+        held_terms.append("other terms held at their medians")
+    return style.finish(figure, heading(fit), "; ".join([*notes, *_held(fit, held_terms)]))
 
 
 def partial(
-    fit: "Fit", *, x: str | None = None, interval: str | None = "confidence", alpha: float = 0.05, rism: bool = True
+    fit: Fitted, *, x: str | None = None, interval: str | None = "confidence", alpha: float = 0.05, rism: bool = True
 ) -> Any:
     """Draw the groups' curves and the population's in a panel for each predictor, the others at their medians."""
     _check(interval, alpha, rism)
@@ -84,40 +84,49 @@ def partial(
     figure, panels = style.grid(len(drawn), 3.2, 3.4 if len(drawn) < 4 else 2.6, most_columns=3, sharey=True)
     chosen = _choose_groups(spec, None, MAX_LINES) if spec.levels else []
     for axes, axis, height in zip(panels, drawn, heights, strict=True):
-        style.scatter(axes, spec.x[axis, rows], height, "data")
+        style.scatter(axes, spec.x[axis, rows], height, "data", _censoring(spec, rows))
         whole = _sweep(spec, axis, held, spec.x[axis])
         for group in chosen:
             own = _sweep(spec, axis, held, spec.x[axis, spec.levels[-1].codes == group])
             line = {"lw": 0.8, "alpha": min(0.9, 2.5 / np.sqrt(len(chosen))), "color": style.FIT}
-            values = fit.curve(own, np.full(GRID_POINTS, group))
+            values = _curve(fit, own, _codes(fit, group))
             _line(axes, own[axis], values, **line, label="groups" if group == chosen[0] else None)
         colour, name = (style.POPULATION, "population") if spec.levels else (style.FIT, "fit")
-        _line(axes, whole[axis], fit.curve(whole), color=colour, lw=2, zorder=3, label=name)
+        _line(axes, whole[axis], _curve(fit, whole), color=colour, lw=2, zorder=3, label=name)
         _band(axes, fit, whole, None, interval, alpha, colour)
         if rival is not None:
             _line(
-                axes, whole[axis], rival.curve(whole), color=style.RIVAL, ls=":", lw=2, zorder=4, label=rival_name(fit)
+                axes,
+                whole[axis],
+                _curve(rival, whole),
+                color=style.RIVAL,
+                ls=":",
+                lw=2,
+                zorder=4,
+                label=rival_name(fit),
             )
         axes.set_xlabel(spec.names[axis])
         if len(occurring := np.unique(spec.x[axis, rows])) == 2:
             axes.set_xticks(occurring)
     _frame(panels[0], np.concatenate(heights), panels)
     figure.supylabel(spec.response, fontsize=10)
-    style.legend(figure, panels[0])
+    style.legend(figure, *panels)
     n_groups = len(spec.levels[-1].labels) if spec.levels else 0
     notes = [f"curves of {len(chosen)} of {n_groups:,} groups"] * (len(chosen) < n_groups)
+    held_terms = []
     if _others(fit, drawn[0]):
-        notes.append(f"other terms held at their medians{_adjusted(fit)}")
-    return style.finish(figure, heading(fit), "; ".join(notes))
+        held_terms.append("other terms held at their medians")
+    return style.finish(figure, heading(fit), "; ".join([*notes, *_held(fit, held_terms)]))
 
 
-def heading(fit: "Fit") -> str:
+def heading(fit: Fitted) -> str:
     """Write the fitted equation as a title."""
-    response, link = fit.model.encoder.response.name, {"gaussian": "", "binomial": "logit"}.get(fit.family, "log")
-    return f"{link}(mean of {response}) = {fit.equation}" if link else f"{response} = {fit.equation}"
+    noise, response = fit.model.noise, fit.model.encoder.response.name
+    link, apart = noise.family.link.name, " but for extra zeros" * (noise.zero_share is not None)
+    return f"{response if link == 'identity' else f'{link}(mean of {response}{apart})'} = {right_side(fit.model)}"
 
 
-def rival_of(fit: "Fit") -> "Fit | None":
+def rival_of(fit: Fitted) -> Fitted | None:
     """Return the linear model to draw beside a fit, if there is one."""
     try:
         return None if fit.kind == "rism" else fit.rism
@@ -125,24 +134,24 @@ def rival_of(fit: "Fit") -> "Fit | None":
         return None
 
 
-def rival_name(fit: "Fit") -> str:
+def rival_name(fit: Fitted) -> str:
     """Name that model for what it is."""
     if not fit.model.n_levels:
         return "linear model"
-    return "RISM" if fit.family == "gaussian" else "linear mixed model"
+    return "RISM" if fit.model.noise.family.scaled else "linear mixed model"
 
 
-def predictors(fit: "Fit") -> list[int]:
+def predictors(fit: Fitted) -> list[int]:
     """List the columns that can lie along an axis: first those that vary within groups, each by falling influence."""
     spec = fit.spec
     rows = style.thin(np.arange(len(spec.y)))
-    codes = spec.levels[-1].codes[rows] if spec.levels else None
-    fitted = fit.curve(spec.x[:, rows], codes)
+    codes, typical = own_codes(spec)[:, rows], _typical(spec, rows)
+    fitted = _curve(fit, spec.x[:, rows], codes)
 
     def priority(axis: int) -> tuple[bool, bool, float]:
         x, together = spec.x[:, rows], _companions(spec, axis)
-        x[together] = _typical(spec, rows)[together, None]
-        change = np.nan_to_num(np.abs(fit.curve(x, codes) - fitted))
+        x[together] = typical[together, None]
+        change = np.nan_to_num(np.abs(_curve(fit, x, codes) - fitted))
         within = np.ones(1, bool)
         if spec.levels:
             one_value = np.empty(len(spec.levels[-1].labels))
@@ -150,11 +159,13 @@ def predictors(fit: "Fit") -> list[int]:
             within = spec.x[axis] != one_value[spec.levels[-1].codes]
         return not within.any(), spec.roles[axis] != "search", -float(change.mean())
 
-    usable = [j for j, role in enumerate(spec.roles) if role in ("search", "linear") and np.ptp(spec.x[j]) > 0]
+    usable = [
+        j for j, role in enumerate(spec.roles) if role in ("search", "linear", "random") and np.ptp(spec.x[j]) > 0
+    ]
     return sorted((j for j in usable if j == min(set(_companions(spec, j)) & set(usable))), key=priority)
 
 
-def axes_for(fit: "Fit", name: str | None) -> list[int]:
+def axes_for(fit: Fitted, name: str | None) -> list[int]:
     """Return the column that the user named, or else all of ``predictors``."""
     names = fit.spec.names
     if not (found := predictors(fit)):
@@ -168,7 +179,7 @@ def axes_for(fit: "Fit", name: str | None) -> list[int]:
 
 def _check(interval: str | None, alpha: float, rism: bool) -> None:
     check_choice("interval", interval, ("confidence", "prediction", None))
-    check_alpha(alpha)
+    intervals.check_alpha(alpha)
     check_flag("rism", rism)
 
 
@@ -198,7 +209,7 @@ def _companions(spec: ModelSpec, axis: int) -> list[int]:
     return [j for j in range(len(spec.names)) if spec.encoder.inputs([j]) == source]
 
 
-def _others(fit: "Fit", axis: int) -> list[int]:
+def _others(fit: Fitted, axis: int) -> list[int]:
     return sorted(columns(fit.estimate.tree) - set(_companions(fit.spec, axis)))
 
 
@@ -222,20 +233,36 @@ def _sweep(spec: ModelSpec, axis: int, held: np.ndarray, span: np.ndarray) -> np
     return x
 
 
-def _heights(fit: "Fit", axis: int, rows: np.ndarray, held: np.ndarray) -> np.ndarray:
-    """Return the responses, moved to where the fit says that they would be with the other terms ``held``."""
-    spec, others = fit.spec, _others(fit, axis)
-    if not others or fit.family == "binomial":
+def _codes(fit: Fitted, group: int) -> np.ndarray:
+    return fit.model.lineage(fit.model.n_levels - 1, np.full(GRID_POINTS, group))
+
+
+def _curve(fit: Fitted, x: np.ndarray, codes: np.ndarray | None = None) -> np.ndarray:
+    return predict.values(fit.model, x, fit.model.population(x.shape[1]) if codes is None else codes, "response")
+
+
+def _censoring(spec: ModelSpec, rows: np.ndarray) -> np.ndarray | None:
+    return None if spec.censoring is None else spec.censoring[rows]
+
+
+def _heights(fit: Fitted, axis: int, rows: np.ndarray, held: np.ndarray) -> np.ndarray:
+    """Return the responses as the fit says they would be with the other terms ``held``, and no crossed effects."""
+    spec, model, others = fit.spec, fit.model, _others(fit, axis)
+    move = model.noise.family.link.move
+    if move is None or not (others or any(model.crossed)):
         return spec.y[rows]
-    x, codes = spec.x[:, rows], spec.levels[-1].codes[rows] if spec.levels else None
-    fitted = fit.curve(x, codes)
-    x[others] = held[others, None]
-    moved = fit.curve(x, codes)
-    return spec.y[rows] + moved - fitted if fit.family == "gaussian" else spec.y[rows] * moved / fitted
+    x, codes = spec.x[:, rows], own_codes(spec)[:, rows]
+    fitted = model.link(x, codes)
+    x[others], codes[np.flatnonzero(model.crossed)] = held[others, None], -1
+    return move(spec.y[rows], model.link(x, codes) - fitted)
 
 
-def _adjusted(fit: "Fit") -> str:
-    return "" if fit.family == "binomial" else ", and the data adjusted to match"
+def _held(fit: Fitted, terms: list[str]) -> list[str]:
+    """Write the note on what a figure holds fixed, if it holds anything."""
+    crossed = [level.name for level in fit.spec.levels if level.crossed]
+    held = terms + [f"effects of {' and '.join(crossed)} left out"] * bool(crossed)
+    adjusted = "" if fit.model.noise.family.link.move is None else ", and the data adjusted to match"
+    return [", ".join(held) + adjusted] if held else []
 
 
 def _alike(values: list[np.ndarray]) -> bool:
@@ -251,7 +278,7 @@ def _line(axes: Any, x: np.ndarray, y: np.ndarray, **looks: Any) -> None:
 
 def _band(
     axes: Any,
-    fit: "Fit",
+    fit: Fitted,
     x: np.ndarray,
     codes: np.ndarray | None,
     interval: str | None,
@@ -260,7 +287,12 @@ def _band(
 ) -> None:
     """Draw the interval about the line that was drawn last."""
     if interval is not None:
-        _, lower, upper = fit.curve(x, codes, interval, alpha)
+        model, for_rows = fit.model, interval == "prediction"
+        codes = model.population(GRID_POINTS) if codes is None else codes
+        # The data are drawn without the effects of crossed levels, where they can be.
+        drawn = ~np.array(model.crossed, bool) | (model.noise.family.link.move is None)
+        fresh, weights = (codes < 0) & drawn[:, None] & for_rows, np.ones(GRID_POINTS) if for_rows else None
+        _, lower, upper = intervals.band(model, fit.uncertainty, x, codes, fresh, weights, alpha, "response")
         label = f"{100 * (1 - alpha):g}% {interval} band"
         axes.fill_between(axes.lines[-1].get_xdata(), lower, upper, color=colour, alpha=0.18, lw=0, label=label)
 

@@ -8,6 +8,7 @@ import numpy as np
 
 # From Okabe and Ito's palette, which survives colour blindness.
 FIT, RIVAL, POPULATION, DATA, FAINT = "#0072B2", "#D55E00", "#222222", "#555555", "#BBBBBB"
+BOUND = "#009E73"
 MAX_POINTS = 4000
 MAX_LABELLED_GROUPS = 40
 CHARACTERS_PER_INCH = 12
@@ -64,15 +65,24 @@ def thin(rows: np.ndarray, most: int = MAX_POINTS) -> np.ndarray:
     return rows if len(rows) <= most else np.random.default_rng(0).choice(rows, most, replace=False)
 
 
-def scatter(axes: Any, x: np.ndarray, y: np.ndarray, label: str | None = None) -> None:
-    """Draw points that get smaller and paler as they get more."""
+def scatter(
+    axes: Any, x: np.ndarray, y: np.ndarray, label: str | None = None, censoring: np.ndarray | None = None
+) -> None:
+    """Draw points that get smaller and paler as they get more. A bound points to where its true value lies."""
     rows = thin(np.arange(len(x)))
     crowding = np.sqrt(max(len(rows), 40) / 40)
     size, alpha = max(4.0, 14 / np.sqrt(crowding)), max(0.2, 0.75 / np.sqrt(crowding))
-    axes.scatter(x[rows], y[rows], size, DATA, alpha=alpha, linewidths=0, label=label, rasterized=len(rows) > 1000)
+    looks = {"alpha": alpha, "rasterized": len(rows) > 1000}
+    sides = np.zeros(len(rows)) if censoring is None else censoring[rows]
+    axes.scatter(x[rows[sides == 0]], y[rows[sides == 0]], size, DATA, linewidths=0, label=label, **looks)
+    for side, marker, name in (-1, "v", "censored: below"), (1, "^", "censored: above"):
+        if len(own := rows[sides == side]):
+            axes.scatter(x[own], y[own], 2 * size, BOUND, marker, linewidths=0, label=name, **looks)
 
 
-def legend(figure: Any, axes: Any) -> None:
-    """Put one panel's legend above the bottom edge of the figure."""
-    handles, labels = axes.get_legend_handles_labels()
-    figure.legend(handles, labels, loc="outside lower center", ncols=len(labels), frameon=False, fontsize=8)
+def legend(figure: Any, *panels: Any) -> None:
+    """Put the panels' common legend above the bottom edge of the figure."""
+    entries = {name: handle for axes in panels for handle, name in zip(*axes.get_legend_handles_labels(), strict=True)}
+    if entries:
+        columns = len(entries) if len(entries) <= 5 else 4
+        figure.legend(entries.values(), entries, loc="outside lower center", ncols=columns, frameon=False, fontsize=8)

@@ -1,34 +1,33 @@
 """What a fit's summary says. ``render`` decides how it looks."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from mlsr.errors import MlsrError
 from mlsr.formula.table import n_rows
-from mlsr.inference import tables
-from mlsr.inference.families import LINKS
+from mlsr.inference import groups, tables
 from mlsr.inference.model import Model
+from mlsr.model.random import varying_in
 from mlsr.report import equation
+from mlsr.report.fitted import Fitted, right_side
 from mlsr.report.remarks import remarks
 from mlsr.report.render import Block, Equation, Summary, Table, Text, number
-
-if TYPE_CHECKING:
-    from mlsr.fit import Fit
 
 SHOWN_CANDIDATES = 5
 SHOWN_GROUPS = 8
 
 
-def brief(fit: "Fit") -> Summary:
+def brief(fit: Fitted) -> Summary:
     """Report the equation and its fixed effects, which costs nothing to compute."""
-    values = [Table("Fixed effects", fit.parameters, [[*map(number, fit.estimate.fixed)]], 0)] if fit.parameters else []
-    return Summary(_title(fit), [Text("", [f"Formula: {fit.formula}"]), equation_block(fit.model), *values])
+    fixed = tables.fixed_values(fit.model)
+    values = [Table("Fixed effects", list(fixed.index), [[*map(number, fixed)]], 0)] if len(fixed) else []
+    return Summary(_title(fit), [Text("", [f"Formula: {fit.model.formula}"]), equation_block(fit.model), *values])
 
 
-def summarise(fit: "Fit", max_groups: int | None) -> Summary:
+def summarise(fit: Fitted, max_groups: int | None) -> Summary:
     """Report everything."""
     blocks = [
         _heading(fit),
@@ -37,7 +36,7 @@ def summarise(fit: "Fit", max_groups: int | None) -> Summary:
         Table("Scaled residuals", ["Min", "1Q", "Median", "3Q", "Max"], [[f"{q:.3f}" for q in fit.facts.quantiles]], 0),
         *_variances(fit),
         *_fixed_effects(fit),
-        *(_groups(fit, depth, max_groups) for depth in range(1, fit.model.n_levels + 1)),
+        *(_groups(fit, place, max_groups) for place in range(fit.model.n_levels)),
         *_grouping(fit),
         *_comparison(fit),
         *_candidates(fit),
@@ -48,17 +47,21 @@ def summarise(fit: "Fit", max_groups: int | None) -> Summary:
 
 def equation_block(model: Model) -> Equation:
     """Write the equation with its left-hand side."""
-    response, link = model.encoder.response.name, LINKS[model.family]
+    response, link = model.encoder.response.name, model.noise.family.link.name
     text, latex = equation.quoted(response), equation.upright(response)
-    if link != "identity":
+    if model.noise.zero_share is not None:
+        text = f"{link}(E[{text}]/(1 - zero_share))"
+        latex = rf"\mathrm{{{link}}}\frac{{\mathrm{{E}}\left[{latex}\right]}}{{1 - {equation.upright('zero_share')}}}"
+    elif link != "identity":
         text, latex = f"{link}(E[{text}])", rf"\mathrm{{{link}}}\,\mathrm{{E}}\left[{latex}\right]"
-    return Equation(f"{text} = {model.text()}", f"{latex} = {model.latex()}")
+    right = equation.as_latex(model.estimate.tree, model.encoder.names, model.parameters)
+    return Equation(f"{text} = {right_side(model)}", f"{latex} = {right}")
 
 
 def linear_name(model: Model) -> str:
     """Name the linear comparator for what it is."""
-    if model.family != "gaussian":
-        return f"{model.family.replace('_', ' ').capitalize()} {'GLMM' if model.n_levels else 'GLM'}"
+    if not model.noise.family.scaled:
+        return f"{model.noise.name.replace('_', ' ').capitalize()} {'GLMM' if model.n_levels else 'GLM'}"
     return "RISM" if model.n_levels else "Linear regression"
 
 
@@ -68,58 +71,61 @@ def describe_rows(nobs: int, n_dropped: int, weighted: bool) -> str:
     return f"Data: {n_rows(nobs)}{', weighted' if weighted else ''}{dropped}"
 
 
-def write_label(label: Any) -> str:
-    """Write a group's label, with colons between the parts of a combination."""
-    return ":".join(map(str, label)) if isinstance(label, tuple) else str(label)
-
-
-def _title(fit: "Fit") -> str:
-    grouped = fit.model.n_levels > 0
+def _title(fit: Fitted) -> str:
+    grouped, method = fit.model.n_levels > 0, "REML" if fit.estimate.reml else "maximum likelihood"
     if fit.kind == "rism":
-        what = "Generalised linear" if fit.family != "gaussian" else "Linear"
-        return f"{what} {'mixed model' if grouped else 'model'} fit by maximum likelihood"
+        what = "Linear" if fit.model.noise.family.scaled else "Generalised linear"
+        return f"{what} {'mixed model' if grouped else 'model'} fit by {method}"
     if fit.kind == "nlme":
-        return f"Nonlinear {'mixed model' if grouped else 'regression'} fit by maximum likelihood"
+        return f"Nonlinear {'mixed model' if grouped else 'regression'} fit by {method}"
     if fit.settings.method != "paper":
-        return f"{'Multilevel symbolic' if grouped else 'Symbolic'} regression fit by maximum likelihood"
+        return f"{'Multilevel symbolic' if grouped else 'Symbolic'} regression fit by {method}"
     if not grouped:
         return "Symbolic regression fit by least squares (DistilSR)"
     name = "MSR" if fit.settings.aggregate == "harmonic" else "MSR-A"
     return f"Multilevel symbolic regression fit by least squares in each group ({name})"
 
 
-def _heading(fit: "Fit") -> Text:
-    facts, response = fit.facts, fit.model.encoder.response
-    lines = [f"Formula: {fit.formula}"]
-    if fit.family != "gaussian":
+def _heading(fit: Fitted) -> Text:
+    facts, noise, response = fit.facts, fit.model.noise, fit.model.encoder.response
+    lines = [f"Formula: {fit.model.formula}"]
+    if not noise.family.normal:
+        name = "zero-inflated " * (noise.zero_share is not None) + noise.name.replace("_", " ")
         success = f"; success is {response.classes.values[-1]!r}" if response.classes else ""
-        lines.append(f"Family: {fit.family.replace('_', ' ')} ({LINKS[fit.family]} link){success}")
-    lines.append(describe_rows(facts.nobs, facts.n_dropped, facts.weighted and fit.family != "binomial"))
+        lines.append(f"Family: {name} ({noise.family.link.name} link){success}")
+    lines.append(describe_rows(fit.nobs, facts.n_dropped, facts.weighted and not noise.family.trials))
+    if noise.censored:
+        lines.append(f"Censored: {facts.n_censored[0]:,} below the recorded value, {facts.n_censored[1]:,} above")
     if levels := fit.model.encoder.levels:
         least, most = int(facts.group_sizes.min()), int(facts.group_sizes.max())
         sizes = f"{n_rows(most)} each" if least == most else f"{least:,} to {n_rows(most)}"
-        counts = [*(len(level.values) for level in levels[:-1]), len(facts.group_sizes)]
-        listed = "; ".join(f"{level.name}, {count:,}" for level, count in zip(levels, counts, strict=True))
+        listed = "; ".join(
+            f"{level.name}, {count:,}{' (crossed)' * crossed}"
+            for level, count, crossed in zip(levels, facts.n_groups, fit.model.crossed, strict=True)
+        )
         lines.append(f"Groups: {listed} ({sizes})")
     return Text("", lines)
 
 
-def _statistics(fit: "Fit") -> Table:
+def _statistics(fit: Fitted) -> Table:
     values = [f"{fit.llf:.2f}", f"{fit.aic:.2f}", f"{fit.bic:.2f}", number(fit.facts.rmse), _share(fit.facts.r_squared)]
-    return Table("Fit", ["logLik", "AIC", "BIC", "RMSE", "R2", "df.resid"], [[*values, str(fit.df_resid)]], 0)
+    likelihood = "REML logLik" if fit.estimate.reml else "logLik"
+    return Table("Fit", [likelihood, "AIC", "BIC", "RMSE", "R2", "df.resid"], [[*values, str(fit.df_resid)]], 0)
 
 
-def _variances(fit: "Fit") -> Iterator[Block]:
-    components, rows = fit.varcorr(), []
+def _variances(fit: Fitted) -> Iterator[Block]:
+    components, rows = tables.variance_components(fit.model), []
     single = components["var2"].isna()
     previous = None
     for group, name, _, variance, sd in components[single].itertuples(index=False):
         pairs = components[(components["grp"] == group) & (components["var2"] == name)]
         correlations = [f"{value:.2f}".replace("nan", "NA") for value in pairs["sdcor"]]
         shown = ["" if group == previous else group, "" if pd.isna(name) else name]
-        if pd.isna(name) and fit.estimate.power:
+        if pd.isna(name) and fit.model.noise.follows_mean:
             # Sigma alone is a multiplier in odd units, which would pass for a collapsed variance.
             shown[1], variance, sd = "(mean)", fit.facts.mean_variance, np.sqrt(fit.facts.mean_variance)
+        if pd.isna(name) and not fit.model.noise.family.normal:
+            shown[1] = "(scale)"
         rows.append([*shown, number(variance), number(sd), *correlations])
         previous = group
     if rows:
@@ -130,12 +136,12 @@ def _variances(fit: "Fit") -> Iterator[Block]:
         yield Table(title, header, [row + [""] * (width - len(row)) for row in rows], 2)
 
 
-def _fixed_effects(fit: "Fit") -> Iterator[Block]:
-    if not fit.parameters:
+def _fixed_effects(fit: Fitted) -> Iterator[Block]:
+    if not fit.model.free:
         return
-    table = tables.fixed_effects(fit.model, fit.freedom)
+    table = tables.fixed_effects(fit.model, fit.uncertainty)
     rows = [
-        [name, number(value), number(se), f"{df:g}", _t_value(t), _p_value(p), *map(number, limits)]
+        [name, number(value), number(se), f"{round(df, 1):g}", _t_value(t), _p_value(p), *map(number, limits)]
         for name, value, se, t, df, p, *limits in table.itertuples()
     ]
     means = fit.estimate.pooling == "none" and fit.model.n_levels
@@ -143,39 +149,43 @@ def _fixed_effects(fit: "Fit") -> Iterator[Block]:
     yield Table("Fixed effects" + (" (means of the groups' estimates)" if means else ""), header, rows)
 
 
-def _groups(fit: "Fit", depth: int, max_groups: int | None) -> Table:
+def _groups(fit: Fitted, place: int, max_groups: int | None) -> Table:
     model, facts = fit.model, fit.facts
-    level = model.encoder.levels[depth - 1]
+    level, varying = model.encoder.levels[place], varying_in(model.estimate.terms, place)
     count = len(level.values)
     shown = count if max_groups is None or count <= max_groups else min(max_groups, SHOWN_GROUPS)
-    values, errors = fit.coef(level.name)[:shown], fit.coef_se(level.name)[:shown]
-    columns = [(level.name, [write_label(label) for label in level.values[:shown]])]
-    for name in np.compress(model.estimate.varying, model.parameters):
+    first = groups.of_level(model, place).head(shown)
+    values, errors = tables.coefficients(model, first), tables.coefficient_errors(model, fit.uncertainty, first)[0]
+    columns = [(level.name, [tables.write_label(label) for label in level.values[:shown]])]
+    for name in (model.parameters[k] for k in varying):
         columns.append((name, [number(value) for value in values[name]]))
         columns.append(("(se)", [f"({number(error, 3)})" for error in errors[name]]))
-    if depth == model.n_levels:
+    if place == model.n_levels - 1:
         own: list[tuple[str, np.ndarray, Any]] = [
             ("Rows", facts.group_sizes, "{:,.0f}".format),
             ("RMSE", facts.group_rmse, number),
             ("R2", facts.group_r_squared, _share),
         ]
-        if model.estimate.variance == "group" and model.estimate.pooling == "partial":
-            own.append(("Sigma", model.estimate.sigma, number))
+        if model.noise.by_group and model.estimate.pooling == "partial":
+            own.append(("Sigma", model.noise.sigma, number))
         # A calibrated group has no fitted rows.
         columns += [(name, [*map(write, cells[:shown]), *[""] * shown][:shown]) for name, cells, write in own]
-    title = f"{'Parameters' if model.estimate.varying.any() else 'Fit'} by {level.name}"
+    title = f"{'Parameters' if varying else 'Fit'} by {level.name}"
     if shown < count:
-        title += f" (first {shown} of {count:,}; coef() has all)"
+        named = repr(level.name) * (model.n_levels > 1)
+        title += f" (first {shown} of {count:,}; coef({named}) has all)"
     return Table(title, [name for name, _ in columns], list(zip(*(cells for _, cells in columns), strict=True)))
 
 
-def _grouping(fit: "Fit") -> Iterator[Block]:
+def _grouping(fit: Fitted) -> Iterator[Block]:
     if not fit.model.n_levels:
         return
     try:
+        outermost = fit.model.crossed.count(True)
         lines = [
-            f"ICC of {level}{', with the levels above' * (depth > 0)}: {value:.3f} (95% interval {low:.3f} to {up:.3f})"
-            for depth, (level, value, low, up) in enumerate(fit.icc_table().itertuples())
+            f"ICC of {level}{', with the levels above' * (k > outermost)}: {value:.3f} "
+            f"(95% interval {low:.3f} to {up:.3f})"
+            for k, (level, value, low, up) in enumerate(fit.icc_table().itertuples())
         ]
     except MlsrError as error:
         lines = [f"ICC is not available: {error}"]
@@ -186,7 +196,7 @@ def _grouping(fit: "Fit") -> Iterator[Block]:
     yield Text(f"Intraclass correlation of the {'unweighted ' * fit.facts.weighted}response", lines)
 
 
-def _comparison(fit: "Fit") -> Iterator[Block]:
+def _comparison(fit: Fitted) -> Iterator[Block]:
     if fit.kind == "rism":
         return
     name = linear_name(fit.model)
@@ -203,10 +213,12 @@ def _comparison(fit: "Fit") -> Iterator[Block]:
     ]
     # Without pooling the likelihood is conditional on the groups, and cannot stand beside a marginal one.
     width = 4 if fit.estimate.pooling == "none" and fit.model.n_levels else None
+    # Nor can restricted likelihoods of different fixed effects.
+    width = 4 if fit.estimate.reml else width
     yield Table(title, ["", "Estimated", "RMSE", "R2", "logLik", "AIC", "BIC"][:width], [row[:width] for row in rows])
 
 
-def _candidates(fit: "Fit") -> Iterator[Block]:
+def _candidates(fit: Fitted) -> Iterator[Block]:
     if fit.kind != "msr":
         return
     table = fit.candidates
@@ -220,7 +232,7 @@ def _candidates(fit: "Fit") -> Iterator[Block]:
     }
     if in_units or not fit.model.n_levels:
         del columns["Varying"]
-    if in_units or fit.family != "gaussian":
+    if in_units or not fit.model.noise.family.scaled:
         del columns["Variance"]
     n_text = len(columns)
     columns["Size"] = map(str, shown["complexity"])

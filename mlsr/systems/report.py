@@ -27,7 +27,7 @@ LISTED = 20
 def with_numbers(fit: Fit, digits: int = 4) -> str:
     """Write a fit's right-hand side with each common parameter as a rounded number."""
     estimate = fit.estimate
-    common = [k for k, varies in enumerate(estimate.varying) if not varies]
+    common = [k for k in range(len(estimate.fixed)) if k not in estimate.varying]
     values = {("p", k): ("c", float(f"{estimate.fixed[k]:.{digits}g}")) for k in common}
     return as_text(_without_ones(substitute(estimate.tree, values)), fit.model.encoder.names, fit.parameters)
 

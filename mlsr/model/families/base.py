@@ -11,11 +11,17 @@ from mlsr.formula.table import n_rows
 
 
 class Link(NamedTuple):
-    """A link's name, the mean at a value of the equation, and the mean's derivative in that value, given the mean."""
+    """How the equation gives the mean.
+
+    ``inverse`` is the mean at a value of the equation, and ``slope`` its derivative in that value, given the mean.
+    ``move`` gives observed responses as they would be after a change in the equation's value; it is None where
+    observations cannot be moved, as successes and failures cannot.
+    """
 
     name: str
     inverse: Callable[[np.ndarray], np.ndarray]
     slope: Callable[[np.ndarray], np.ndarray]
+    move: Callable[[np.ndarray, np.ndarray], np.ndarray] | None = None
 
 
 def _exp(eta: np.ndarray) -> np.ndarray:
@@ -23,8 +29,8 @@ def _exp(eta: np.ndarray) -> np.ndarray:
         return np.exp(eta)
 
 
-IDENTITY = Link("identity", lambda eta: eta, np.ones_like)
-LOG = Link("log", _exp, lambda mean: mean)
+IDENTITY = Link("identity", lambda eta: eta, np.ones_like, np.add)
+LOG = Link("log", _exp, lambda mean: mean, lambda y, change: y * _exp(change))
 LOGIT = Link("logit", lambda eta: 1 / (1 + _exp(-eta)), lambda mean: mean * (1 - mean))
 
 
@@ -54,6 +60,12 @@ class Family(ABC):
         Whether the response is discrete; whether it is a count, which can have extra zeros.
     quadrature
         Whether Laplace's approximation is too rough for it, so that the likelihood is integrated where it can be.
+    normal, trials
+        Whether the response is normal about the equation; whether its weight is a number of trials.
+    wider
+        The family to try when responses scatter more than this one allows.
+    shape_meaning
+        The start of a sentence that says what its own parameter does.
     """
 
     name: str
@@ -64,6 +76,10 @@ class Family(ABC):
     discrete = False
     counts = False
     quadrature = False
+    normal = False
+    trials = False
+    wider: str | None = None
+    shape_meaning = ""
 
     def check(self, y: np.ndarray, name: str) -> None:  # noqa: B027
         """Refuse a response that the family cannot have produced. Missing values pass."""
@@ -83,6 +99,29 @@ class Family(ABC):
     @abstractmethod
     def distribution(self, mean: np.ndarray, scale: np.ndarray, shape: float, weights: np.ndarray) -> Any:
         """Return the rows' distribution, frozen by ``scipy.stats``. A binomial's is that of the successes."""
+
+    @abstractmethod
+    def cdf(self, y: np.ndarray, mean: np.ndarray, scale: np.ndarray, shape: float, weights: np.ndarray) -> np.ndarray:
+        """Return the probability of a response of at most ``y``, without the overhead of ``distribution``."""
+
+    @abstractmethod
+    def unit_deviance(self, y: np.ndarray, mean: np.ndarray) -> np.ndarray:
+        """Return a row's loss against a perfect fit, free of the family's own parameters, so that it compares fits."""
+
+    def deviance(
+        self, y: np.ndarray, mean: np.ndarray, scale: np.ndarray, shape: float, weights: np.ndarray
+    ) -> np.ndarray:
+        """Return twice the log-likelihood that each row loses against a perfect fit."""
+        return weights * self.unit_deviance(y, mean)
+
+    def information(self, mean: np.ndarray, scale: np.ndarray, shape: float, weights: np.ndarray) -> np.ndarray:
+        """Return Fisher's information in each row on the equation's value."""
+        variance = self.variance(mean, scale, shape, weights)
+        return np.divide(self.link.slope(mean) ** 2, variance, out=np.zeros(len(mean)), where=variance > 0)
+
+    def steps(self, weights: np.ndarray) -> np.ndarray:
+        """Return how many units of ``distribution`` make one of the response: the trials, or 1."""
+        return np.maximum(np.rint(weights), 1) if self.trials else np.ones_like(weights)
 
 
 def refuse(bad: np.ndarray, values: np.ndarray, rule: str, remedy: str) -> None:

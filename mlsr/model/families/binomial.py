@@ -3,7 +3,7 @@
 from typing import Any
 
 import numpy as np
-from scipy.special import gammaln
+from scipy.special import betainc, gammaln, rel_entr
 
 from mlsr.core import likelihoods
 from mlsr.model.families.base import LOGIT, Family
@@ -13,7 +13,7 @@ class Binomial(Family):
     """The response is the share of successes, and its weight is the number of trials."""
 
     name, code, link = "binomial", likelihoods.BINOMIAL, LOGIT
-    discrete = True
+    discrete = trials = True
 
     def working(self, y: np.ndarray, root_weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         share = (root_weights**2 * y + 0.5) / (root_weights**2 + 1)
@@ -28,4 +28,13 @@ class Binomial(Family):
     def distribution(self, mean: np.ndarray, scale: np.ndarray, shape: float, weights: np.ndarray) -> Any:
         from scipy import stats
 
-        return stats.binom(np.maximum(np.rint(weights), 1).astype(np.int64), mean)
+        return stats.binom(self.steps(weights).astype(np.int64), mean)
+
+    def cdf(self, y: np.ndarray, mean: np.ndarray, scale: np.ndarray, shape: float, weights: np.ndarray) -> np.ndarray:
+        trials = self.steps(weights)
+        successes = np.rint(y * trials)
+        inside = betainc(trials - successes, successes + 1, 1 - mean)
+        return np.where(successes < 0, 0.0, np.where(successes >= trials, 1.0, inside))
+
+    def unit_deviance(self, y: np.ndarray, mean: np.ndarray) -> np.ndarray:
+        return 2 * (rel_entr(y, mean) + rel_entr(1 - y, 1 - mean))

@@ -3,7 +3,7 @@
 from typing import Any
 
 import numpy as np
-from scipy.special import gammaln
+from scipy.special import gammaincc, gammaln, kl_div
 
 from mlsr.core import likelihoods
 from mlsr.model.families.base import LOG, Family, refuse
@@ -14,6 +14,7 @@ class Poisson(Family):
 
     name, code, link = "poisson", likelihoods.POISSON, LOG
     discrete = counts = True
+    wider: str | None = "negative_binomial"
 
     def check(self, y: np.ndarray, name: str) -> None:
         subject = f"The {self.name} response {name} is a count, and"
@@ -34,3 +35,9 @@ class Poisson(Family):
         from scipy import stats
 
         return stats.poisson(mean)
+
+    def cdf(self, y: np.ndarray, mean: np.ndarray, scale: np.ndarray, shape: float, weights: np.ndarray) -> np.ndarray:
+        return np.where(y < 0, 0.0, gammaincc(y + 1, mean))
+
+    def unit_deviance(self, y: np.ndarray, mean: np.ndarray) -> np.ndarray:
+        return 2 * kl_div(y, mean)

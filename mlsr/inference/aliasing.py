@@ -1,4 +1,4 @@
-"""Faults of an equation on its rows that leave a fit looking sound: aliased parameters, and lost precision."""
+"""Parameters that the rows cannot tell apart, which leave a fit looking sound."""
 
 import numpy as np
 
@@ -12,14 +12,9 @@ ALIASED = 1e-12
 ILL_CONDITIONED = 3e-7
 
 
-def caveats(model: Model, spec: ModelSpec, kind: str) -> tuple[str, ...]:
-    """Describe the faults of an equation that the user wrote. The search avoids them in its own."""
-    return _aliasing(model, spec) if kind == "nlme" else ()
-
-
-def _aliasing(model: Model, spec: ModelSpec) -> tuple[str, ...]:
+def aliasing(model: Model, spec: ModelSpec) -> tuple[str, ...]:
     """Name the parameters that can change together and leave the population's curve as it is."""
-    jacobian = model.link(spec.x, np.zeros(len(spec.y), np.int64), gradient=True)[1]
+    jacobian = model.gradient(spec.x, model.population(len(spec.y)))[1][model.free]
     jacobian = jacobian[:, np.isfinite(jacobian).all(axis=0)]
     if not jacobian.size:
         return ()
@@ -28,7 +23,7 @@ def _aliasing(model: Model, spec: ModelSpec) -> tuple[str, ...]:
 
     def involved(limit: float) -> str:
         flat = directions[np.count_nonzero(singular > limit * singular[0]) :]
-        return listing(np.compress((flat**2).sum(axis=0) > 1e-6, model.parameters).tolist())
+        return listing(np.compress((flat**2).sum(axis=0) > 1e-6, model.fixed_names).tolist())
 
     if names := involved(ALIASED):
         return (

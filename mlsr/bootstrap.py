@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Hashable
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -14,15 +13,13 @@ from mlsr.formula import ModelSpec
 from mlsr.formula.subsets import resample
 from mlsr.inference.model import build_model
 from mlsr.parallel import Runner
+from mlsr.report.fitted import Fitted, right_side
 from mlsr.structures.normal import normal_form
 from mlsr.structures.spelling import anonymous
 from mlsr.structures.tree import Tree
 
-if TYPE_CHECKING:
-    from mlsr.fit import Fit
 
-
-def count_wins(fit: "Fit", n: int, seed: int, runner: Runner) -> pd.DataFrame:
+def count_wins(fit: Fitted, n: int, seed: int, runner: Runner) -> pd.DataFrame:
     """Tabulate each winning ``equation``, its ``wins``, their ``share``, and its row in ``fit.candidates``."""
     if fit.kind != "msr":
         raise MlsrError(f"bootstrap() repeats a search, and {fit.kind}() makes none. Use msr(), or conf_int().")
@@ -51,4 +48,4 @@ def _winner(shared: tuple[ModelSpec, Settings, tuple[str, ...], int], number: in
         estimate = search.search(sample, settings, Runner(1, progress=False)).candidates[0].estimate
     except MlsrError as error:
         return None, f"Failed: {error}"
-    return estimate.tree, build_model(sample, estimate, "msr", reserved).text()
+    return estimate.tree, right_side(build_model(sample, estimate, "msr", reserved))

@@ -1,0 +1,219 @@
+"""All that is known of one fit, which every report is written from. Each part is computed on first use."""
+
+from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from mlsr import fitting
+from mlsr.control import Settings
+from mlsr.diagnostics import icc, mlicc
+from mlsr.errors import MlsrError
+from mlsr.fitting.estimate import Estimate, Uncertainty
+from mlsr.formula import ModelSpec
+from mlsr.inference import checks, residuals
+from mlsr.inference.aliasing import aliasing
+from mlsr.inference.checks import Findings
+from mlsr.inference.facts import Facts, gather_facts
+from mlsr.inference.model import Model, build_model
+from mlsr.report import equation
+from mlsr.search.ranking import Candidate, Ranking
+from mlsr.structures.tree import size
+
+KINDS = ("msr", "nlme", "rism")
+CANDIDATE_COLUMNS = {
+    "equation": str,
+    "varying": str,
+    "variance": str,
+    "parameters": int,
+    "complexity": int,
+    "score": float,
+    "delta": float,
+    "llf": float,
+    "rmse": float,
+}
+
+
+class Fitted:
+    """An equation fitted to rows.
+
+    A fit without its rows must be given ``model``, ``uncertainty``, ``facts``, ``findings``, ``notes``, ``candidates``
+    and ``diagnostics``.
+
+    Parameters
+    ----------
+    spec
+        The rows; None for a model that was saved without them.
+    ranking, chosen
+        The finalists, and which of them this is.
+    settings
+        Those of the search.
+    kind
+        The call that made the fit: ``msr``, ``nlme`` or ``rism``.
+    reserved
+        Names that no parameter may take, beside those in the formula.
+    """
+
+    def __init__(
+        self,
+        spec: ModelSpec | None,
+        ranking: Ranking,
+        settings: Settings | None = None,
+        kind: str = "msr",
+        chosen: int = 0,
+        reserved: Iterable[str] = (),
+    ) -> None:
+        self._spec = spec
+        self.ranking = ranking
+        self.settings = settings or Settings()
+        self.kind = kind
+        self.chosen = chosen
+        self.reserved = tuple(reserved)
+        # Each diagnostic's value, or the text of its failure.
+        self.diagnostics: dict[str, Any] = {}
+
+    @classmethod
+    def from_estimate(
+        cls,
+        spec: ModelSpec,
+        estimate: Estimate,
+        kind: str = "msr",
+        settings: Settings | None = None,
+        reserved: Iterable[str] = (),
+        notes: Sequence[str] = (),
+    ) -> Self:
+        """Wrap a finished estimate that no search produced, with any sentences that its summary must show."""
+        bic = estimate.n_estimated * np.log(len(spec.y)) - 2 * estimate.llf
+        only = Candidate(estimate, bic, size(estimate.tree), tuple(notes))
+        return cls(spec, Ranking((only,), "BIC", 1), settings, kind, 0, reserved)
+
+    # The state
+
+    @property
+    def has_rows(self) -> bool:
+        """False for a model that was saved without its rows."""
+        return self._spec is not None
+
+    @property
+    def spec(self) -> ModelSpec:
+        """The fitted rows."""
+        if self._spec is None:
+            raise MlsrError(
+                "This needs the fitted rows, and the model was saved without them. Use save(path, rows=True)."
+            )
+        return self._spec
+
+    @cached_property
+    def model(self) -> Model:
+        """The estimate with its names and groups."""
+        return build_model(self.spec, self.ranking.candidates[self.chosen].estimate, self.kind, self.reserved)
+
+    @property
+    def estimate(self) -> Estimate:
+        """The fitted arrays."""
+        return self.model.estimate
+
+    @cached_property
+    def uncertainty(self) -> Uncertainty:
+        """The estimate's errors."""
+        return fitting.assess(self.spec, self.ranking.candidates[self.chosen].estimate)
+
+    @cached_property
+    def facts(self) -> Facts:
+        """Figures about the rows."""
+        return gather_facts(self.model, self.spec)
+
+    @cached_property
+    def findings(self) -> Findings:
+        """What the checks of the model's assumptions found."""
+        return checks.check(self.model, self.uncertainty, self.spec, written=self.kind != "msr")
+
+    @cached_property
+    def caveats(self) -> tuple[str, ...]:
+        """Faults of an equation that the user wrote. The search avoids them in its own."""
+        return aliasing(self.model, self.spec) if self.kind == "nlme" else ()
+
+    @cached_property
+    def notes(self) -> tuple[str, ...]:
+        """The caveats, and what the optimiser and the search had to say."""
+        return (*self.caveats, *self.ranking.candidates[self.chosen].notes, *self.ranking.notes)
+
+    @cached_property
+    def candidates(self) -> pd.DataFrame:
+        """The finalists, best first; ``delta`` is the distance from the winner's score."""
+        rows, best = [], self.ranking.candidates[0].score
+        for finalist in self.ranking.candidates:
+            model = build_model(self.spec, finalist.estimate, self.kind, self.reserved)
+            varying = ", ".join(model.parameters[k] for k in model.estimate.varying)
+            form = right_side(model), varying, model.noise.variance, len(model.parameters), finalist.complexity
+            scores = finalist.score, finalist.score - best, model.estimate.llf, residuals.rmse(model, self.spec)
+            rows.append((*form, *scores))
+        return pd.DataFrame(rows, columns=list(CANDIDATE_COLUMNS)).astype(CANDIDATE_COLUMNS)
+
+    # Statistics of the fit
+
+    @property
+    def nobs(self) -> int:
+        """The number of rows used."""
+        return self.model.nobs
+
+    @property
+    def df_resid(self) -> int:
+        """The rows less the equation's coefficients. Each test has its own degrees of freedom: see ``tidy()``."""
+        n_curves = len(self.facts.group_sizes) if self.estimate.pooling == "none" else 1
+        return self.nobs - n_curves * len(self.model.free)
+
+    @property
+    def llf(self) -> float:
+        """The maximised log-likelihood, with all constants; after ``reml=True``, the restricted one."""
+        return float(self.estimate.llf)
+
+    @property
+    def aic(self) -> float:
+        """Akaike's criterion. It does not charge for the search."""
+        return 2 * self.estimate.n_estimated - 2 * self.llf
+
+    @property
+    def bic(self) -> float:
+        """Schwarz's criterion, with the number of rows as the sample size. It does not charge for the search."""
+        return float(self.estimate.n_estimated * np.log(self.nobs) - 2 * self.llf)
+
+    # Diagnostics
+
+    def icc_table(self) -> pd.DataFrame:
+        """Return each level's ``icc``, with ``lower`` and ``upper`` 95% limits."""
+        rows = self._diagnostic("icc", lambda: icc.icc_by_level(self.spec))
+        return pd.DataFrame(rows, columns=["level", "icc", "lower", "upper"]).set_index("level")
+
+    @property
+    def mlicc(self) -> float:
+        """The mean local intraclass correlation of the innermost level."""
+        return self._diagnostic("mlicc", lambda: mlicc.mlicc_of(self.spec, self.settings.seed))
+
+    @property
+    def rism(self) -> Self:
+        """The linear mixed model of the same family, on the same rows and predictors."""
+        return self if self.kind == "rism" else self._diagnostic("rism", self._linear)
+
+    def _linear(self) -> Self:
+        estimate = fitting.fit_linear(self.spec, reml=self.estimate.reml)
+        return self.from_estimate(self.spec, estimate, "rism", self.settings, self.reserved)
+
+    def _diagnostic(self, name: str, compute: Callable[[], Any]) -> Any:
+        if name not in self.diagnostics:
+            try:
+                self.diagnostics[name] = compute()
+            except Exception as error:  # Whatever goes wrong here must not cost the user the summary.
+                cause = str(error) if isinstance(error, MlsrError) else f"{type(error).__name__}: {error}"
+                self.diagnostics[name] = cause
+                raise MlsrError(cause) from error
+        if isinstance(self.diagnostics[name], str):
+            raise MlsrError(self.diagnostics[name])
+        return self.diagnostics[name]
+
+
+def right_side(model: Model) -> str:
+    """Write the equation's right-hand side as plain text."""
+    return equation.as_text(model.estimate.tree, model.encoder.names, model.parameters)
