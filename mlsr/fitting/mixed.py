@@ -1,83 +1,232 @@
 """Calls to the mixed-effects kernel, for many structures at once or for one."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
+from typing import Any
 
 import numpy as np
 
-from mlsr.core.least_squares import Effort
+from mlsr.core.likelihoods import SPREAD
 from mlsr.core.linearise import Programs
-from mlsr.core.mixed import State, fit_mixed
-from mlsr.core.variances import COLD, HELD, WARM, Model, Schedule
+from mlsr.core.mixed import COLD, HELD, WARM, Schedule, State, fit_mixed
+from mlsr.core.variances import Model
+from mlsr.core.workspace import Work, allocate
+from mlsr.fitting.border import ADDITIVE
 from mlsr.fitting.sample import Sample
-from mlsr.fitting.separate import QUICK, Starts, least_squares, machine_for, pooled
-from mlsr.structures.program import linear_parameters, pack
+from mlsr.fitting.separate import machine_for
+from mlsr.fitting.shapes import likelihood_of, shapes_of
+from mlsr.model.random import RandomTerm, terms_at, varying_in
+from mlsr.structures.program import evaluate, pack
 from mlsr.structures.tree import Tree, substitute
 
-ROUGH = Schedule(COLD, iterations=7, steps=4, tolerance=0.5)
+ROUGH = Schedule(COLD, iterations=7, steps=4, tolerance=0.5, moments=False)
 CLOSE = Schedule(COLD, iterations=25, steps=10, tolerance=0.02)
 EXACT = Schedule(WARM, iterations=40, steps=100, tolerance=1e-6)
-
-_ROWS_FOR_A_START = 64
-_OTHER_BASINS = 4
 
 
 @dataclass(frozen=True)
 class Mixing:
-    """Which parameters vary, whether their effects are correlated, and the residual variance's model."""
+    """What a model estimates beside its fixed effects, and how.
 
-    varying: tuple[int, ...]
+    The ``free`` parameters vary at every open level, ``correlated`` or not; the ``written`` terms vary as they say.
+    ``pinned`` parameters keep their fixed effects.
+    """
+
+    free: tuple[int, ...] = ()
     correlated: bool = True
     variance: str = "common"
+    written: tuple[RandomTerm, ...] = ()
+    pinned: tuple[int, ...] = ()
+    reml: bool = False
+
+    @cached_property
+    def varying(self) -> tuple[int, ...]:
+        """The parameters that vary at some level, in ascending order."""
+        return tuple(sorted({*self.free, *varying_in(self.written)}))
+
+    def terms(self, open_levels: tuple[int, ...]) -> tuple[RandomTerm, ...]:
+        """List all random terms, level by level."""
+        found = [term for level in open_levels for term in terms_at(level, self.free, self.correlated)]
+        return tuple(sorted([*found, *self.written], key=lambda term: term.level))
 
 
 @dataclass(frozen=True, eq=False)
 class Solution:
-    """A structure's mixed model on one sample, as ``mlsr.core.mixed.State`` describes it, with all constants."""
+    """A structure's mixed model on one sample, as ``mlsr.core.mixed.State`` describes it, with all constants.
+
+    The border's coefficients are split into ``linear`` ones, and effects ``(n_groups, p)`` for each ``crossed`` level.
+    ``information (p, p)`` sums the groups' ``J'J``, and ``moments`` holds each level's ``H``. ``aliased`` says that the
+    linear terms can stand in for a parameter.
+    """
 
     tree: Tree
     mixing: Mixing
     fixed: np.ndarray
+    linear: np.ndarray
+    crossed: tuple[np.ndarray, ...]
     factors: np.ndarray
     modes: np.ndarray
     variances: np.ndarray
-    shape: float
-    deviance: float
-    converged: bool
-    crosses: np.ndarray
-    moments: np.ndarray
+    shapes: np.ndarray
+    deviance: float = np.inf
+    converged: bool = False
+    information: np.ndarray = np.zeros((0, 0))  # noqa: RUF009
+    moments: np.ndarray = np.zeros((0, 0, 0))  # noqa: RUF009
+    aliased: bool = False
 
     @property
     def group_modes(self) -> np.ndarray:
         """``(n_groups, p)`` for the innermost level."""
         return self.modes[-len(self.variances) :]
 
+    def fitted(self, sample: Sample) -> np.ndarray:
+        """Return the equation's value in each row, the border included."""
+        theta, owners = self.group_modes, sample.codes
+        hosts = set(sample.linear.hosts.tolist())
+        if sample.crossed or hosts - {ADDITIVE}:
+            theta, owners = theta[owners], np.arange(sample.n)
+            for codes, effects in zip(sample.crossed, self.crossed, strict=True):
+                theta += effects[codes] * (codes >= 0)[:, None]
+            for host in hosts - {ADDITIVE}:
+                theta[:, host] += sample.linear.sum_for(host, self.linear)
+        values = evaluate(self.tree, sample.rows.x, theta, owners)
+        return values + sample.linear.sum_for(ADDITIVE, self.linear) if hosts else values
 
-def new_state(sample: Sample, starts: np.ndarray, q: int) -> State:
-    """Make a state from the groups' starting values ``(n_programs, n_groups or 1, p)``."""
-    count, p, n_levels = len(starts), starts.shape[2], len(sample.nesting.counts)
+
+@dataclass(frozen=True, eq=False)
+class Arrangement:
+    """A mixing as the kernel takes it, with the varying parameters first.
+
+    ``order`` lists the parameters in the kernel's order, and ``back`` gives each one's place there. ``crossed`` lists
+    those that vary at each crossed level. ``terms`` and ``pinned`` are as in the kernel's ``Model``.
+    """
+
+    order: np.ndarray
+    back: np.ndarray
+    crossed: tuple[list[int], ...]
+    terms: np.ndarray
+    pinned: np.ndarray
+
+
+def arrange(sample: Sample, mixing: Mixing, p: int) -> Arrangement:
+    """Put a mixing of ``p`` parameters in the kernel's order."""
+    return _arrange(mixing, p, sample.open_levels, len(sample.nesting.counts), len(sample.crossed))
+
+
+@lru_cache(maxsize=1024)
+def _arrange(mixing: Mixing, p: int, open_levels: tuple[int, ...], n_levels: int, n_crossed: int) -> Arrangement:
+    order = np.array([*mixing.varying, *(k for k in range(p) if k not in mixing.varying)], np.int64)
+    back, terms, numbers = np.argsort(order), mixing.terms(open_levels), np.zeros((n_levels, len(mixing.varying)), np.int64)
+    for level, parameters in terms:
+        numbers[level, back[list(parameters)]] = numbers[level].max() + 1
+    crossed = tuple(varying_in(terms, level) for level in range(n_crossed))
+    return Arrangement(order, back, crossed, numbers, np.isin(order, mixing.pinned))
+
+
+def new_state(sample: Sample, mixing: Mixing, starts: np.ndarray) -> State:
+    """Make a state from the groups' starting values ``(n_programs, n_groups or 1, p)``, in the kernel's order."""
+    (count, _, p), q, counts = starts.shape, len(mixing.varying), sample.nesting.counts
+    arrangement = arrange(sample, mixing, p)
     modes = np.zeros((count, len(sample.nesting.parents), p))
     modes[:, -sample.n_groups :] = starts
+    n_random = sum(len(own) * int(groups) for own, groups in zip(arrangement.crossed, counts, strict=False))
+    coefficients = np.zeros((count, n_random + len(sample.linear.guess)))
+    coefficients[:, n_random:] = sample.linear.guess
     return State(
-        fixed=starts.mean(axis=1),
-        factors=np.zeros((count, n_levels, q, q)),
+        fixed=np.where(arrangement.pinned, 0.0, starts.sum(axis=1) / starts.shape[1]),
+        coefficients=coefficients,
+        factors=np.zeros((count, len(counts), q, q)),
         modes=modes,
-        variances=np.ones((count, sample.n_groups)),
-        shape=np.full(count, 2.0 if sample.family == "negative_binomial" else 0.0),
+        variances=np.full((count, sample.n_groups), sample.first_variance),
+        shapes=shapes_of(sample, mixing.variance)[0][None].repeat(count, axis=0),
         deviance=np.zeros(count),
         converged=np.zeros(count, bool),
-        crosses=np.zeros((count, sample.n_groups, p + 1, p + 1)),
-        moments=np.zeros((count, n_levels, q, q)),
+        losses=np.zeros((count, sample.n_groups)),
     )
 
 
-def run(sample: Sample, programs: Programs, mixing: Mixing, schedule: Schedule, state: State) -> None:
+def run(sample: Sample, programs: Programs, mixing: Mixing, schedule: Schedule, state: State) -> Work:
     """Fit programs as ``fit_mixed`` does, and add the data's constants to the deviances."""
-    classes = sample.variance_classes if mixing.variance == "group" else np.zeros(sample.n_groups, np.int64)
-    power = mixing.variance == "power"
-    model = Model(sample.family_code, classes, power, sample.least_variance, sample.least_mean, mixing.correlated)
-    machine = machine_for(programs, sample.n)
-    fit_mixed(programs, state.factors.shape[-1], sample.rows, sample.nesting, model, schedule, machine, state)
+    p, by_group = state.fixed.shape[1], mixing.variance == "group"
+    arrangement, likelihood = arrange(sample, mixing, p), likelihood_of(sample, mixing.variance)
+    border = sample.border(tuple(map(len, arrangement.crossed)))
+    if state.coefficients.size:
+        targets = [np.tile(own, count) for own, count in zip(arrangement.crossed, sample.nesting.counts, strict=False)]
+        targets = np.concatenate([*targets, sample.linear.hosts]).astype(np.int64)
+        border = border._replace(targets=np.append(arrangement.back, p)[targets])
+    model = Model(
+        offsets=sample.rows.offsets,
+        nesting=sample.nesting,
+        terms=arrangement.terms,
+        pinned=arrangement.pinned,
+        classes=sample.variance_classes if by_group else np.zeros(sample.n_groups, np.int64),
+        by_group=by_group,
+        least_variance=sample.least_variance,
+        quadratic=likelihood.quadratic,
+        reml=mixing.reml,
+    )
+    work = allocate(sample.rows, likelihood, border, model, sample.longest, schedule.detailed)
+    fit_mixed(programs, model, shapes_of(sample, mixing.variance)[1], schedule, machine_for(programs), work, state)
     state.deviance[:] += sample.constant
+    return work
+
+
+@lru_cache(maxsize=4096)
+def _program(tree: Tree, order: tuple[int, ...]) -> Programs:
+    moved = {("p", old): ("p", new) for new, old in enumerate(order) if old != new}
+    return pack([substitute(tree, moved) if moved else tree])
+
+
+def stage(
+    sample: Sample, tree: Tree, mixing: Mixing, start: np.ndarray | Solution, warm: bool
+) -> tuple[Programs, State]:
+    """Put one structure and its start in the kernel's order; if ``warm``, with the start's variances."""
+    theta = start.group_modes if isinstance(start, Solution) else start
+    arrangement = arrange(sample, mixing, theta.shape[1])
+    state = new_state(sample, mixing, theta[None, :, arrangement.order])
+    if isinstance(start, Solution):
+        state.fixed[0] = start.fixed[arrangement.order]
+        if state.coefficients.size:
+            effects = [each[:, own].ravel() for each, own in zip(start.crossed, arrangement.crossed, strict=True)]
+            state.coefficients[0] = np.concatenate([*effects, start.linear])
+        spread = (start.shapes if start.mixing.variance == mixing.variance else state.shapes[0])[SPREAD]
+        state.shapes[0], state.shapes[0, SPREAD] = start.shapes, spread
+        state.variances[0] = start.variances
+        if warm:
+            state.factors[0] = start.factors
+    return _program(tree, tuple(arrangement.order.tolist())), state
+
+
+def solve_with_work(
+    sample: Sample, tree: Tree, mixing: Mixing, start: np.ndarray | Solution, schedule: Schedule
+) -> tuple[Solution, Work]:
+    """Do as ``solve``, and also return what the kernel worked on, in its own order of parameters."""
+    programs, state = stage(sample, tree, mixing, start, schedule.start != COLD)
+    work, p = run(sample, programs, mixing, schedule, state), state.fixed.shape[1]
+    arrangement, firsts = arrange(sample, mixing, p), work.data.border.firsts
+    back, crossed = arrangement.back, []
+    for level, own in enumerate(arrangement.crossed):
+        crossed.append(np.zeros((sample.nesting.counts[level], p)))
+        crossed[-1][:, own] = state.coefficients[0, firsts[level] : firsts[level + 1]].reshape(len(crossed[-1]), -1)
+    upper = work.present.crosses.sum(axis=0)
+    idle = work.linearised.trailing.idle[state.coefficients.shape[1] :]
+    solution = Solution(
+        tree=tree,
+        mixing=mixing,
+        fixed=state.fixed[0, back],
+        linear=state.coefficients[0, firsts[-1] :],
+        crossed=tuple(crossed),
+        factors=state.factors[0],
+        modes=state.modes[0][:, back],
+        variances=state.variances[0],
+        shapes=state.shapes[0],
+        deviance=float(state.deviance[0]),
+        converged=bool(state.converged[0]),
+        information=upper[np.minimum.outer(back, back), np.maximum.outer(back, back)],
+        moments=work.linearised.posterior.information,
+        aliased=bool(len(sample.linear.hosts) and (idle > arrangement.pinned).any()),
+    )
+    return solution, work
 
 
 def solve(sample: Sample, tree: Tree, mixing: Mixing, start: np.ndarray | Solution, schedule: Schedule) -> Solution:
@@ -85,91 +234,19 @@ def solve(sample: Sample, tree: Tree, mixing: Mixing, start: np.ndarray | Soluti
 
     A schedule that is not cold needs a solution in which the same parameters vary.
     """
-    theta = start.group_modes if isinstance(start, Solution) else start
-    p, q = theta.shape[1], len(mixing.varying)
-    order = [*mixing.varying, *(k for k in range(p) if k not in mixing.varying)]
-    back = np.argsort(order).astype(int)
-    state = new_state(sample, theta[None][:, :, order], q)
-    if isinstance(start, Solution):
-        state.fixed[0] = start.fixed[order]
-        if start.mixing.variance == mixing.variance:
-            state.shape[0] = start.shape
-        if schedule.start != COLD:
-            state.factors[0], state.variances[0] = start.factors, start.variances
-    moved = {("p", old): ("p", new) for new, old in enumerate(order) if old != new}
-    run(sample, pack([substitute(tree, moved) if moved else tree]), mixing, schedule, state)
-    with_residual = np.append(back, p)
-    return Solution(
-        tree,
-        mixing,
-        state.fixed[0, back],
-        state.factors[0],
-        state.modes[0][:, back],
-        state.variances[0],
-        float(state.shape[0]),
-        float(state.deviance[0]),
-        bool(state.converged[0]),
-        state.crosses[0][:, with_residual[:, None], with_residual],
-        state.moments[0],
-    )
+    return solve_with_work(sample, tree, mixing, start, schedule)[0]
 
 
-def remix(sample: Sample, solution: Solution, schedule: Schedule = CLOSE, **changes: object) -> Solution:
-    """Fit the same structure under another ``Mixing``."""
-    return solve(sample, solution.tree, replace(solution.mixing, **changes), solution, schedule)  # type: ignore[arg-type]
+def remix(sample: Sample, solution: Solution, schedule: Schedule = CLOSE, **changes: Any) -> Solution:
+    """Fit the same structure under another ``Mixing``, or by another schedule."""
+    mixing = replace(solution.mixing, **changes) if changes else solution.mixing
+    return solve(sample, solution.tree, mixing, solution, schedule)
 
 
-def pooled_starts(sample: Sample, programs: Programs, effort: Effort, seed: int, starts: Starts = None) -> np.ndarray:
-    """Return ``(n_programs, 1, p)``: one curve through the rows of all groups."""
-    rows = sample.working if sample.n <= 4 * _ROWS_FOR_A_START else sample.thinned(32, 4 * _ROWS_FOR_A_START).working
-    return least_squares(programs, pooled(rows), effort, seed, starts)[0]
-
-
-def separate_starts(sample: Sample, programs: Programs, effort: Effort, seed: int, starts: Starts = None) -> np.ndarray:
-    """Return ``(n_programs, n_groups, p)``: each group's own curve, or the largest group's if it has too few rows."""
-    theta = least_squares(programs, sample.tamed, effort, seed, starts)[0]
-    few = sample.sizes <= programs.sizes[:, None]
-    return np.where(few[:, :, None], theta[:, [sample.sizes.argmax()]], theta)
-
-
-def solve_from_scratch(
-    sample: Sample, tree: Tree, mixing: Mixing, effort: Effort, seed: int, start: np.ndarray | None = None
-) -> Solution:
-    """Fit one structure from a pooled curve and, where groups are large, from their own curves; keep the best.
-
-    The first route suits small groups, and the second groups that differ too much to start from one curve.
-    """
-    programs, given = pack([tree]), None if start is None else [start]
-    routes = [pooled_starts(sample, programs, effort, seed, given)[0]]
-    if start is not None and np.isfinite(start).all():
-        routes.append(start[None])
-    nonlinear = not programs.code[: programs.sizes[0], 2].all()
-    if not nonlinear:
-        routes = routes[:1]
-    if (
-        (nonlinear or mixing.variance == "group")
-        and mixing.varying
-        and np.median(sample.sizes) >= programs.sizes[0] + 3
-    ):
-        share = max(1.0, sample.n_groups / 6)  # many groups start one another
-        each = effort._replace(trials=int(effort.trials / share), descents=max(1, int(effort.descents / share)))
-        own = separate_starts(sample, programs, each, seed, [routes[-1][0]])
-        for again in range(1, 3 if share == 1 else 1):  # each pass also starts near the last one's result
-            own = separate_starts(sample, programs, each, seed + again, own)
-        routes.append(own[0])
-    solutions = [solve(sample, tree, mixing, theta, staged(CLOSE, theta)) for theta in routes]
-    return min(solutions, key=lambda solution: solution.deviance)
-
-
-def try_other_basins(sample: Sample, solution: Solution, seed: int) -> Solution:
-    """Restart from other curves: the best single one through all groups need not lead to the best mixed model."""
-    programs = pack([solution.tree])
-    for other in range(_OTHER_BASINS * (len(linear_parameters(solution.tree)) < len(solution.fixed))):
-        start = pooled_starts(sample, programs, QUICK._replace(trials=2 + 2 * other), seed + 3 + other)[0]
-        rival = solve(sample, solution.tree, solution.mixing, start, staged(CLOSE, start))
-        if rival.deviance < solution.deviance - 0.5:
-            solution = rival
-    return solution
+def condition(sample: Sample, solution: Solution, reml: bool, detailed: bool = True) -> Work:
+    """Find the covariances at a solution, with the fixed effects uncertain if ``reml``, and else known."""
+    schedule = Schedule(HELD, iterations=1, steps=0, tolerance=np.inf, detailed=detailed)
+    return solve_with_work(sample, solution.tree, replace(solution.mixing, reml=reml), solution, schedule)[1]
 
 
 def staged(schedule: Schedule, starts: np.ndarray) -> Schedule:
@@ -183,11 +260,18 @@ def transfer(source: Sample, solution: Solution, sample: Sample) -> Solution:
     known = order[np.searchsorted(sample.identities[order], source.identities)]
     start = replace(
         solution,
+        crossed=tuple(np.zeros((count, len(solution.fixed))) for count in sample.nesting.counts[: len(sample.crossed)]),
         modes=np.tile(solution.fixed, (sample.n_groups, 1)),
         variances=np.full(sample.n_groups, np.median(solution.variances)),
     )
     start.modes[known], start.variances[known] = solution.group_modes, solution.variances
-    modes = solve(sample, solution.tree, solution.mixing, start, Schedule(HELD, 6, 0, 0.5 * sample.n_groups))
+    modes = remix(sample, start, Schedule(HELD, 6, 0, 0.5 * sample.n_groups, moments=False))
     if modes.deviance == np.inf:
         return solve(sample, solution.tree, solution.mixing, solution.fixed[None], CLOSE)
-    return solve(sample, solution.tree, solution.mixing, modes, CLOSE._replace(start=WARM))
+    return remix(sample, modes, CLOSE._replace(start=WARM))
+
+
+def reliabilities(sample: Sample, solution: Solution) -> np.ndarray:
+    """Return ``(n_levels, q)``: along each principal direction, the share of the groups' spread that is real."""
+    whitened = solution.factors.swapaxes(1, 2) @ solution.moments @ solution.factors
+    return np.linalg.eigvalsh(whitened) / sample.nesting.counts[:, None]

@@ -1,36 +1,60 @@
 """A specification's rows as the kernels take them, and smaller samples of those rows."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
-from scipy.special import gammaln
 
-from mlsr.core import linearise
+from mlsr.core.layout import Border, Nesting
 from mlsr.core.linearise import Rows
-from mlsr.core.marginal import Nesting
+from mlsr.fitting.border import ADDITIVE, Linear, lay_out
 from mlsr.formula.spec import ModelSpec
+from mlsr.model.families import FAMILIES, Family
 
 ROWS_FOR_OWN_VARIANCE = 8
 _TAIL = 4.0
-_RESOLUTION = 1e-6
+
+
+@dataclass(frozen=True)
+class Scales:
+    """The sizes that all samples of one table share.
+
+    ``rounding`` is the variance of the rounding error in a residual, and ``least_variance`` the residual variance at
+    which a fit counts as exact. A variance that follows the mean is measured at ``typical_mean``, and stops falling at
+    ``least_mean``. A serial correlation is measured at the distance ``gap``, and can be negative if it is ``signed``.
+    """
+
+    rounding: float
+    least_variance: float
+    typical_mean: float
+    least_mean: float
+    gap: float = 1.0
+    signed: bool = False
 
 
 @dataclass(frozen=True, eq=False)
 class Sample:
-    """Rows sorted by innermost group, in an order that depends on their values alone.
+    """Rows sorted by innermost group, and within it by ``times``, or else in an order that depends on their values alone.
 
-    ``least_variance`` is the residual variance below which a fit counts as exact, and ``least_mean`` the mean
-    below which a variance that follows the mean stops falling. Samples of one table share both, and know
-    their groups by the same ``identities``.
+    ``crossed`` holds each row's group at each crossed level, or -1 for none. ``open_levels`` are those at which the
+    equation's parameters vary. Samples of one table know their innermost groups by the same ``identities``.
+    ``classes``, if given, tell which groups share a variance by group.
     """
 
     rows: Rows
     nesting: Nesting
-    family: str
-    least_variance: float
-    least_mean: float
+    family: Family
+    scales: Scales
     identities: np.ndarray
+    linear: Linear
+    open_levels: tuple[int, ...] = ()
+    crossed: tuple[np.ndarray, ...] = ()
+    times: np.ndarray | None = None
+    censoring: np.ndarray | None = None
+    zero_inflated: bool = False
+    classes: np.ndarray | None = None
+    _borders: dict[tuple[int, ...], Border] = field(default_factory=dict, init=False, repr=False)
 
     @property
     def n(self) -> int:
@@ -41,46 +65,64 @@ class Sample:
         return len(self.rows.offsets) - 1
 
     @property
-    def family_code(self) -> int:
-        return getattr(linearise, self.family.upper())
+    def least_variance(self) -> float:
+        return self.scales.least_variance
+
+    @property
+    def is_normal(self) -> bool:
+        """Whether each residual is seen, and is normal."""
+        return self.family is FAMILIES["gaussian"] and self.censoring is None
 
     @cached_property
     def sizes(self) -> np.ndarray:
         return np.diff(self.rows.offsets)
 
     @cached_property
+    def longest(self) -> int:
+        return int(self.sizes.max())
+
+    @cached_property
     def codes(self) -> np.ndarray:
         return np.repeat(np.arange(self.n_groups), self.sizes)
+
+    @cached_property
+    def gaps(self) -> np.ndarray:
+        """Each row's distance from the one before it in its group, in units of ``scales.gap``; empty without times."""
+        if self.times is None:
+            return np.zeros(0)
+        gaps = np.diff(self.times, prepend=0.0) / self.scales.gap
+        gaps[self.rows.offsets[:-1]] = np.inf
+        return gaps
+
+    def border(self, widths: tuple[int, ...]) -> Border:
+        """Lay out the border for so many varying parameters at each crossed level."""
+        if widths not in self._borders:
+            serial = self.times is not None
+            self._borders[widths] = lay_out(self.codes, self.nesting, self.crossed, widths, self.linear, serial)
+        return self._borders[widths]
 
     def group_means(self, values: np.ndarray) -> np.ndarray:
         """Average over each group's rows."""
         return np.add.reduceat(values, self.rows.offsets[:-1], axis=-1) / self.sizes
 
-    def varies_within(self, column: int) -> bool:
-        """Tell whether a column takes two values in some group."""
-        x, starts = self.rows.x[column], self.rows.offsets[:-1]
-        return bool((np.maximum.reduceat(x, starts) > np.minimum.reduceat(x, starts)).any())
-
     @cached_property
     def constant(self) -> float:
         """The part of the deviance that no parameter touches."""
-        y, weights = self.rows.y, self.rows.root_weights**2
-        if self.family == "gaussian":
-            return float(self.n * np.log(2 * np.pi) - np.log(weights).sum())
-        if self.family == "binomial":
-            return float(-2 * (gammaln(weights + 1) - gammaln(weights * y + 1) - gammaln(weights * (1 - y) + 1)).sum())
-        return float(2 * weights @ gammaln(y + 1))
+        return self.family.constant(self.rows.y, self.rows.root_weights**2)
 
     @cached_property
     def working(self) -> Rows:
-        """The response on the link scale, with its approximate precision, for least squares to start from."""
-        y, root = self.rows.y, self.rows.root_weights
-        if self.family == "gaussian":
-            return self.rows
-        if self.family == "binomial":
-            share = (root**2 * y + 0.5) / (root**2 + 1)
-            return self.rows._replace(y=np.log(share / (1 - share)), root_weights=root * np.sqrt(share * (1 - share)))
-        return self.rows._replace(y=np.log(y + 0.5), root_weights=root * np.sqrt((y + 0.5) / (1 + 0.1 * y)))
+        """The response on the link scale, less the linear terms' guess, for least squares to start from."""
+        y, root_weights = self.family.working(self.rows.y, self.rows.root_weights)
+        if self.linear.guess.any():
+            y = y - self.linear.sum_for(ADDITIVE, self.linear.guess)
+        return self.rows._replace(y=y, root_weights=root_weights)
+
+    @cached_property
+    def first_variance(self) -> float:
+        """Where a residual variance starts: that of the response itself."""
+        spread = np.mean((self.rows.root_weights * (self.rows.y - self.rows.y.mean())) ** 2)
+        return max(float(spread), self.least_variance) if self.family.scaled else 1.0
 
     @cached_property
     def tamed(self) -> Rows:
@@ -102,6 +144,8 @@ class Sample:
     @cached_property
     def variance_classes(self) -> np.ndarray:
         """For a variance by group: a group too small to estimate its own shares that of the nearest in scale."""
+        if self.classes is not None:
+            return self.classes
         enough = min(ROWS_FOR_OWN_VARIANCE, max(np.median(self.sizes), 3), self.sizes.max())
         scale = np.log(self.group_means(self.rows.y**2) + self.least_variance)
         large = np.flatnonzero(self.sizes >= enough)
@@ -130,13 +174,36 @@ class Sample:
         within = (np.arange(offsets[-1]) - offsets[owner] + phase) * (sizes / kept)[owner]
         chosen = self.rows.offsets[groups][owner] + within.astype(int)
         x, y, root_weights, _ = self.rows
-        rows = Rows(np.take(x, chosen, axis=1), y[chosen], root_weights[chosen], offsets)
+        crossed = [np.unique(codes[chosen], return_inverse=True)[1] for codes in self.crossed]
         return replace(
-            self, rows=rows, nesting=_nest(_parents_of(self.nesting, groups)), identities=self.identities[groups]
+            self,
+            rows=Rows(np.take(x, chosen, axis=1), y[chosen], root_weights[chosen], offsets),
+            nesting=nest([codes.max() + 1 for codes in crossed], self._parents_of(groups)),
+            identities=self.identities[groups],
+            linear=self.linear.take(chosen),
+            crossed=tuple(codes if (own >= 0).all() else own[chosen] for codes, own in zip(crossed, self.crossed, strict=True)),
+            times=None if self.times is None else self.times[chosen],
+            censoring=None if self.censoring is None else self.censoring[chosen],
+            classes=None if self.classes is None else np.unique(self.classes[groups], return_inverse=True)[1],
         )
 
+    def _parents_of(self, groups: np.ndarray) -> list[np.ndarray]:
+        nodes, parents = groups + len(self.nesting.parents) - self.n_groups, []
+        for _ in self.nesting.counts[len(self.crossed) :]:
+            nodes, positions = np.unique(self.nesting.parents[nodes], return_inverse=True)
+            parents.append(positions)
+        return parents[::-1]
+
+    def without_crossed(self, most: int) -> "Sample":
+        """Leave each crossed level of more than ``most`` groups to the residuals."""
+        counts = self.nesting.counts.copy()
+        wide = np.flatnonzero(counts[: len(self.crossed)] > most)
+        counts[wide] = 1
+        crossed = tuple(np.full(self.n, -1) if level in wide else codes for level, codes in enumerate(self.crossed))
+        return replace(self, crossed=crossed, nesting=self.nesting._replace(counts=counts)) if len(wide) else self
+
     def is_exact(self, variances: np.ndarray) -> bool:
-        """Tell whether a fit with these residual variances has reached the resolution."""
+        """Tell whether a fit with these residual variances has reached the least."""
         return bool(np.median(variances) < 2 * self.least_variance)
 
     def with_columns(self, x: np.ndarray) -> "Sample":
@@ -144,20 +211,13 @@ class Sample:
         return replace(self, rows=self.rows._replace(x=np.ascontiguousarray(x)))
 
 
-def _nest(parents: list[np.ndarray]) -> Nesting:
-    """Number all levels' groups together, given each group's position in the level above."""
+def nest(crossed_counts: Sequence[int], parents: Sequence[np.ndarray]) -> Nesting:
+    """Number the nested levels' groups together, given each group's position in the level above."""
     counts = np.array([len(level) for level in parents], np.int64)
     firsts = [counts.sum(), *(np.cumsum(counts) - counts)]
     joined = np.concatenate([level + first for level, first in zip(parents, firsts, strict=False)])
-    return Nesting(joined.astype(np.int64), np.repeat(np.arange(len(counts)), counts), counts)
-
-
-def _parents_of(nesting: Nesting, groups: np.ndarray) -> list[np.ndarray]:
-    nodes, parents = groups + nesting.counts[:-1].sum(), []
-    for _ in nesting.counts:
-        nodes, positions = np.unique(nesting.parents[nodes], return_inverse=True)
-        parents.append(positions)
-    return parents[::-1]
+    levels = len(crossed_counts) + np.repeat(np.arange(len(counts)), counts)
+    return Nesting(joined.astype(np.int64), levels, np.array([*crossed_counts, *counts], np.int64))
 
 
 def _sorted_rows(codes: np.ndarray, columns: list[np.ndarray]) -> np.ndarray:
@@ -169,22 +229,47 @@ def _sorted_rows(codes: np.ndarray, columns: list[np.ndarray]) -> np.ndarray:
     return np.argsort(key)
 
 
-def prepare(spec: ModelSpec) -> Sample:
-    """Sort a specification's rows for the kernels. Groups keep the order of their labels."""
-    codes = spec.levels[-1].codes if spec.levels else np.zeros(len(spec.y), np.int64)
-    order = _sorted_rows(codes, [*spec.x, spec.y, spec.weights])
-    offsets = np.concatenate([[0], np.cumsum(np.bincount(codes))])
-    rows = Rows(
-        np.take(spec.x, order, axis=1).astype(float), spec.y[order].astype(float), np.sqrt(spec.weights[order]), offsets
-    )
-    nesting = _nest([level.parents for level in spec.levels] or [np.zeros(1, np.int64)])
-    sample = Sample(rows, nesting, spec.family, 0.0, 1e-3 * float(np.abs(rows.y).mean()), np.arange(len(offsets) - 1))
+def _scales(family: Family, rows: Rows, times: np.ndarray | None) -> Scales:
+    sizes = np.abs(rows.y)
+    largest = float((sizes * rows.root_weights).max()) if family.scaled else 1.0
+    rounding = (np.finfo(float).eps * (largest or 1.0)) ** 2
+    least_mean = min(1e-3 * float(sizes.mean()), 0.1 * float(sizes.min(where=sizes > 0, initial=np.inf))) or 1.0
+    scales = Scales(rounding, rounding, float(np.exp(np.log(np.maximum(sizes, least_mean)).mean())), least_mean)
+    if times is None or not len(gaps := np.delete(np.diff(times), rows.offsets[1:-1] - 1)):
+        return scales
+    signed = bool((gaps == np.round(gaps)).all() and np.median(gaps) < 4 and (gaps == 1).any())
+    return replace(scales, gap=1.0 if signed else float(np.median(gaps)), signed=signed)
 
-    # One resolution for every grouping keeps exact fits comparable, unless some groups are on a far finer scale.
-    y, root_weights = rows.y, rows.root_weights
-    magnitude = float(np.median(np.abs(y) * root_weights)) or float(np.abs(y).max()) or 1.0
-    typical = float(np.median(np.abs(y - np.median(y)) * root_weights)) or magnitude
-    spreads = sample.group_means(np.abs(y - sample.group_means(y)[sample.codes]) * root_weights)
-    if len(spreads := spreads[spreads > 1e-12 * magnitude]):
-        typical = min(typical, 30 * float(np.quantile(spreads, 0.1, method="lower")))
-    return replace(sample, least_variance=max(_RESOLUTION * typical, 1e-13 * magnitude) ** 2)
+
+def prepare(spec: ModelSpec, linear: Linear | None = None, needed: Sequence[int] | None = None) -> Sample:
+    """Sort a specification's rows for the kernels. Groups keep the order of their labels.
+
+    ``linear`` is in the specification's order. Of ``x``, only the ``needed`` rows are filled in; by default all.
+    """
+    n, needed = len(spec.y), range(len(spec.x)) if needed is None else needed
+    linear = linear or Linear.of([], [], n)
+    nested, crossed = ([level for level in spec.levels if level.crossed == kind] for kind in (False, True))
+    codes = nested[-1].codes if nested else np.zeros(n, np.int64)
+    if spec.times is None:
+        order = _sorted_rows(codes, [*(spec.x[column] for column in needed), spec.y, spec.weights])
+    else:
+        order = np.lexsort((spec.times, codes))
+    x = np.zeros(spec.x.shape)
+    for column in needed:
+        x[column] = spec.x[column][order]
+    offsets = np.concatenate([[0], np.cumsum(np.bincount(codes))])
+    rows = Rows(x, spec.y[order].astype(float), np.sqrt(spec.weights[order]), offsets)
+    family, times = FAMILIES[spec.family], None if spec.times is None else spec.times[order].astype(float)
+    return Sample(
+        rows=rows,
+        nesting=nest([len(level.parents) for level in crossed], [level.parents for level in nested] or [np.zeros(1, int)]),
+        family=family,
+        scales=_scales(family, rows, times),
+        identities=np.arange(len(offsets) - 1),
+        linear=linear.take(order),
+        open_levels=tuple(place for place, level in enumerate(spec.levels) if level.open),
+        crossed=tuple(level.codes[order] for level in crossed),
+        times=times,
+        censoring=spec.censoring[order].astype(float) if spec.censoring is not None and spec.censoring.any() else None,
+        zero_inflated=spec.zero_inflated,
+    )

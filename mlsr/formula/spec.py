@@ -93,6 +93,8 @@ class ModelSpec:
         ``(n,)`` the column in which residuals are serially correlated, if any.
     censoring
         ``(n,)`` -1, 0 or 1 where the true response is below, at or above ``y``, if any may be censored.
+    zero_inflated
+        Whether a share of the counts is zero whatever the equation says.
     """
 
     formula: str
@@ -115,6 +117,7 @@ class ModelSpec:
     effects: tuple[tuple[int, tuple[int, ...]], ...] = ()
     times: np.ndarray | None = None
     censoring: np.ndarray | None = None
+    zero_inflated: bool = False
 
     def inputs(self) -> dict[Recipe, np.ndarray]:
         """Return the values of every column and indicator that ``x`` was computed from."""

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from mlsr.control import DEFAULT_OPERATORS
-from mlsr.search.terms_blas import one_blas_thread
+from mlsr.blas import one_blas_thread
 from mlsr.search.terms_fit import Regression, Solution, spread
 from mlsr.search.terms_growth import Growth
 from mlsr.search.terms_library import Library, build_library, columns_of, sum_tree

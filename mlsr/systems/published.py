@@ -8,7 +8,7 @@ import pandas as pd
 
 from mlsr.parallel import Runner
 from mlsr.search.terms import tail_weights
-from mlsr.search.terms_blas import one_blas_thread
+from mlsr.blas import one_blas_thread
 from mlsr.search.terms_fit import RESOLUTION, spread
 from mlsr.search.terms_growth import Growth
 from mlsr.structures.tree import size

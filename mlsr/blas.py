@@ -15,7 +15,7 @@ _owner = threading.Lock()
 def one_blas_thread() -> Iterator[None]:
     """Limit BLAS to one thread, as a context or a decorator.
 
-    The term search makes thousands of small products. BLAS's threads wait for each other by spinning, which on a
+    A fit makes thousands of small products and factors. BLAS's threads wait for each other by spinning, which on a
     busy machine makes those tens of times slower. OpenBLAS has one limit for the whole process, so the first
     caller sets and lifts it, and calls that overlap with it leave it alone.
     """

@@ -1,0 +1,57 @@
+"""What adaptive Gauss-Hermite quadrature adds to Laplace's deviance, in a model with one level."""
+
+from functools import cache
+from itertools import product
+
+import numpy as np
+from scipy.special import logsumexp
+
+from mlsr.core.mixed import HELD, Schedule, State
+from mlsr.fitting.algebra import square_root
+from mlsr.fitting.mixed import Solution, condition, run, stage
+from mlsr.fitting.sample import Sample
+from mlsr.fitting.separate import take
+from mlsr.fitting.shapes import likelihood_of
+
+# Nodes along each axis, for one, two, three and four varying parameters.
+_NODES = (17, 9, 5, 4)
+_CELLS = 2**21
+
+
+def count_nodes(sample: Sample, solution: Solution) -> int:
+    """Count the nodes that a model is integrated on: none if Laplace's approximation serves, or has to."""
+    mixing, q = solution.mixing, len(solution.mixing.varying)
+    likelihood = likelihood_of(sample, mixing.variance)
+    rough = sample.family.quadrature or likelihood.inflated or (likelihood.scaled and not likelihood.quadratic)
+    possible = len(sample.nesting.counts) == 1 and 0 < q <= len(_NODES) and not mixing.reml
+    return _NODES[q - 1] ** q if rough and possible else 0
+
+
+@cache
+def _grid(q: int) -> tuple[np.ndarray, np.ndarray]:
+    nodes, weights = np.polynomial.hermite_e.hermegauss(_NODES[q - 1])
+    places = np.array(list(product(range(len(nodes)), repeat=q)))
+    return nodes[places], np.log(weights / weights.sum())[places].sum(axis=1)
+
+
+def correction(sample: Sample, solution: Solution) -> float:
+    """Return -2 log of each group's mean of ``exp(-excess / 2)`` over its normal approximation, summed.
+
+    The excess is what the loss has beyond its quadratic expansion at the modes.
+    """
+    q, work = len(solution.mixing.varying), condition(sample, solution, reml=False)
+    crosses, spreads = work.present.crosses, square_root(work.linearised.posterior.spreads[:-1])
+    curvature = crosses[:, :q, :q] + np.triu(crosses[:, :q, :q], 1).swapaxes(1, 2)
+    programs, start = stage(sample, solution.tree, solution.mixing, solution, warm=True)
+    (nodes, log_weights), means = _grid(q), np.full(sample.n_groups, -np.inf)
+    batch = _CELLS // (start.modes.size + start.coefficients.size) + 1
+    for first in range(0, len(nodes), batch):
+        moves = np.einsum("gjk,nk->ngj", spreads, nodes[first : first + batch])
+        state = State(*(each.repeat(len(moves), axis=0) for each in start))
+        state.modes[:] = work.present.modes
+        state.modes[:, :, :q] += moves
+        run(sample, take(programs, np.zeros(len(moves), int)), solution.mixing, Schedule(HELD, 0, 0, 0.0), state)
+        expected = crosses[:, -1, -1] + ((np.einsum("gjk,ngk->ngj", curvature, moves) - 2 * crosses[:, :q, -1]) * moves).sum(2)
+        excess = np.nan_to_num((state.losses - expected) / solution.variances, nan=np.inf)
+        means = np.logaddexp(means, logsumexp(log_weights[first : first + batch, None] - excess / 2, axis=0))
+    return float(-2 * means.sum())
