@@ -18,7 +18,7 @@ from mlsr.formula.labels import Labels
 from mlsr.formula.learner import check_magnitude
 from mlsr.formula.levels import learn_levels
 from mlsr.formula.parts import Parts, centring_columns, split
-from mlsr.formula.response import FAMILIES, Response, check_varies, learn_response, read_weights
+from mlsr.formula.response import Response, check_varies, learn_response, read_weights
 from mlsr.formula.spec import ModelSpec
 from mlsr.formula.syntax import Node
 from mlsr.formula.table import as_frame, column, is_missing, listing, n_rows
@@ -61,7 +61,7 @@ def build_spec(
     missing
         ``"drop"`` or ``"raise"``.
     family
-        ``"gaussian"``, ``"poisson"``, ``"negative_binomial"`` or ``"binomial"``.
+        Its name, which the model checks. ``"binomial"`` also reads two labels, shares and ``cbind()``.
     structures
         Equations over the predictors in ``sr()``, to be offered as candidates.
     context
@@ -73,7 +73,6 @@ def build_spec(
     """
     check_choice("kind", kind, ("msr", "nlme", "linear", "predictors"))
     check_choice("missing", missing, ("drop", "raise"))
-    check_choice("family", family, FAMILIES)
     if not isinstance(context := {} if context is None else context, Mapping):
         raise MlsrError("context= takes a dict of functions and numbers by name.")
     if effects is not None and kind != "nlme":

@@ -1,4 +1,4 @@
-"""The response and the weights, checked for the family."""
+"""The response with its weights, times and censoring, and the spellings of a binomial one."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -12,8 +12,6 @@ from mlsr.formula.learner import Learner
 from mlsr.formula.syntax import Node
 from mlsr.formula.table import column, kind_of, listing, n_rows, numbers, spells_numbers
 from mlsr.formula.transforms import CENTRING, Recipe, compute
-
-FAMILIES = ("gaussian", "poisson", "negative_binomial", "binomial")
 
 
 @dataclass(frozen=True)
@@ -43,7 +41,7 @@ class Response:
     censored: str | None = None
 
     def encode(self, frame: pd.DataFrame, weights: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
-        """Return ``y`` and its weights for every row, NaN where missing, checked for the family."""
+        """Return ``y`` and its weights for every row, NaN where missing."""
         found = [
             np.array(np.broadcast_to(compute(recipe, lambda leaf: numbers(column(frame, leaf[1]))), len(frame)))
             for recipe in self.recipes
@@ -68,9 +66,6 @@ class Response:
             inexact = np.abs(y * weights - np.round(y * weights)) > np.minimum(1e-3 * weights, 0.1)
             _refuse(inexact, y, f"{self.name} times the trials must be a whole number of successes", remedy)
             return np.round(y * weights) / weights, weights
-        if self.family != "gaussian":
-            remedy = "For a rate, model the count with offset(log(exposure)); otherwise use family='gaussian'."
-            _check_counts(y, f"The {self.family} response {self.name} is a count, and", remedy)
         return y, weights
 
     def encode_extras(self, frame: pd.DataFrame) -> tuple[np.ndarray | None, np.ndarray | None]:

@@ -59,7 +59,7 @@ class ModelSpec:
     formula, response
         The user's text, and its left-hand side.
     family
-        ``gaussian``, ``poisson``, ``negative_binomial`` or ``binomial``.
+        The name of the response's distribution.
     y, weights
         ``(n,)``. Weights are precisions, and ones when none were given. A binomial ``y`` is the share of
         successes, and its weights are the trials.

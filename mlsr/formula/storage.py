@@ -12,7 +12,7 @@ import pandas as pd
 
 from mlsr.errors import MlsrError
 from mlsr.formula.labels import Labels
-from mlsr.formula.response import FAMILIES, Response
+from mlsr.formula.response import Response
 from mlsr.formula.syntax import MAX_DEPTH, MAX_NESTING
 from mlsr.formula.transforms import BINARY, UNARY, Recipe
 
@@ -140,10 +140,9 @@ def _restore_recipe(saved: Any, factors: tuple[Labels, ...], depth: int = 0) -> 
 def _restore_response(saved: Any) -> Response:
     recipes = _each(saved["recipes"], lambda recipe: _restore_recipe(recipe, ()))
     classes = None if saved["classes"] is None else _restore_labels(saved["classes"])
-    _require(saved["family"] in FAMILIES, "a family", saved["family"])
     _require(len(recipes) in ((1, 2) if classes is None else (0,)), "a response", saved)
     weights = None if saved["weights"] is None else _text(saved["weights"])
-    return Response(_text(saved["name"]), saved["family"], recipes, classes, weights)
+    return Response(_text(saved["name"]), _text(saved["family"]), recipes, classes, weights)
 
 
 def restore(saved: Any) -> Fields:

@@ -101,8 +101,8 @@ def test_every_binomial_spelling_gives_shares_and_trials(table):
 @pytest.mark.parametrize(
     ("left", "options", "message"),
     [
-        ("I(count - 3)", {"family": "poisson"}, "cannot be negative"),
-        ("w", {"family": "negative_binomial"}, "not fractional"),
+        ("cbind(count - 3, 9)", {"family": "binomial"}, "cannot be negative"),
+        ("cbind(w, count)", {"family": "binomial"}, "not fractional"),
         ("count", {"family": "binomial"}, "cbind(successes, failures)"),
         ("I(w - 1)", {"family": "binomial"}, "whole number of successes"),
         ("I(w > 0)", {"family": "binomial"}, "one outcome class"),
@@ -111,7 +111,6 @@ def test_every_binomial_spelling_gives_shares_and_trials(table):
         ("cbind(count, school)", {}, "needs family='binomial'"),
         ("cbind(count, school)", {"family": "binomial", "weights": "w"}, "already gives the trials"),
         ("cbind(count, count)", {"family": "binomial"}, "at least one trial"),
-        ("y", {"family": "gamma"}, "family must be one of"),
         ("y", {"missing": "keep"}, "missing must be one of"),
         ("y", {"weights": "z"}, "must be positive"),
         ("y", {"weights": [1, 2]}, "table's 48 rows"),
