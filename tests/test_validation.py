@@ -129,3 +129,63 @@ def test_bad_options_are_refused(options, message):
     formula = LINE if options.get("model") else "Reaction ~ sr(Days) | Subject"
     with pytest.raises(mlsr.MlsrError, match=message):
         mlsr.cross_validate(formula, SLEEP, **options)
+
+
+def test_reml_likelihoods_compare_only_with_the_same_fixed_effects(trial):
+    def fit(right, reml=True, table=trial):
+        return mlsr.rism(f"rated ~ {right}", table, reml=reml)
+
+    first = fit("t + arm + (1 | subject)")
+    table = mlsr.compare(first, fit("arm + t + (t | subject) + (1 | rater)"))
+    assert table.level.tolist() == ["subject", "rater + subject"]
+    with pytest.raises(mlsr.MlsrError, match="only one was fitted by REML"):
+        mlsr.compare(first, fit("t + arm + (1 | subject)", reml=False))
+    for other in fit("t + (1 | subject)"), fit("t + arm + (1 | subject)", table=trial.assign(t=60 * trial.t)):
+        with pytest.raises(mlsr.MlsrError, match="different fixed effects"):
+            mlsr.compare(first, other)
+
+
+def test_densities_compare_with_densities_and_counts_with_counts(trial, trial_fit):
+    amounts = {name: mlsr.rism("amount ~ t + (1 | subject)", trial, family=name) for name in ("gaussian", "student")}
+    assert mlsr.compare(gamma=trial_fit("gamma"), **amounts).aic.idxmin() == "gamma"
+    wide = mlsr.rism("count ~ t | subject", trial, family="negative_binomial")
+    assert mlsr.compare(wide=wide, inflated=trial_fit("inflated")).aic.idxmin() == "inflated"
+    with pytest.raises(mlsr.MlsrError, match="not censored alike"):
+        mlsr.compare(trial_fit("censored"), mlsr.rism("bounded ~ t + (1 | subject)", trial))
+
+
+@pytest.mark.parametrize(
+    ("model", "formula", "options"),
+    [
+        ("rism", "rated ~ t + (t | subject) + (1 | rater)", {"reml": True}),
+        ("rism", "drift ~ t + (1 | subject)", {"serial": "t"}),
+        ("rism", "wild ~ t | subject", {"family": "student", "slopes": False}),
+        ("rism", "amount ~ t | subject", {"family": "gamma"}),
+        ("rism", "count ~ t + (1 | subject)", {"family": "poisson", "zero_inflated": True}),
+        ("rism", "bounded ~ t + (1 | subject)", {"censored": "side"}),
+        (
+            "nlme",
+            "noisy ~ A*exp(-k*t) | subject",
+            {"lognormal": ["k"], "effects": {"A": "arm"}, "variance": "combined"},
+        ),
+    ],
+)
+def test_every_option_reaches_the_folds(trial, model, formula, options):
+    folds, response = np.arange(120) % 3, formula.split()[0]
+    errors = []
+    for fold in range(3):
+        test = trial[folds == fold]
+        error = getattr(mlsr, model)(formula, trial[folds != fold], **options).predict(test) - test[response]
+        errors += list(error.mask(("censored" in options) & (error * test.side > 0), 0))
+    table = mlsr.cross_validate(formula, trial, model=model, folds=folds, **options)
+    assert table.rmse[model] == pytest.approx(np.sqrt(np.mean(np.square(errors))))
+    assert table.rmse[model] < table.rmse["single level"]
+
+
+def test_a_crossed_levels_groups_can_be_held_out(trial):
+    formula = "rated ~ t + (t | subject) + (1 | rater)"
+    rows, raters = (
+        mlsr.cross_validate(formula, trial, model="rism", folds=3, **how).rmse
+        for how in ({}, {"by": "groups", "level": "rater"})
+    )
+    assert rows.rism < raters.rism < raters["single level"]

@@ -9,7 +9,8 @@ import pandas as pd
 from mlsr import fitting
 from mlsr.errors import DataError, MlsrError
 from mlsr.fitting.estimate import Uncertainty
-from mlsr.formula import Level
+from mlsr.formula import Encoder, Level
+from mlsr.formula.centring import GroupMeans
 from mlsr.formula.table import listing
 from mlsr.inference import predict
 from mlsr.inference.model import Model
@@ -43,11 +44,28 @@ def add_groups(model: Model, uncertainty: Uncertainty, frame: pd.DataFrame, weig
         codes = own.find(frame)[0]
         parents = np.pad(fitted_parents, (0, len(own.values) - len(fitted_parents)))
         if levels and not crossed and not levels[-1].crossed:
-            parents[codes] = levels[-1].codes
+            new = codes >= len(fitted_parents)
+            parents[codes[new]] = levels[-1].codes[new]
+            if astray := [own.values[code] for code in np.unique(codes[parents[codes] != levels[-1].codes])]:
+                raise DataError(
+                    f"Each group of {own.name!r} lies in one of {levels[-1].name!r}, but {listing(astray)} would lie "
+                    "in several. Correct the labels."
+                )
         levels.append(Level(own.name, own.index, codes, parents, crossed))
     times, censoring = (None if each is None else each[usable] for each in extras)
     estimate, uncertainty = fitting.calibrate(
         model.estimate, uncertainty, tuple(levels), np.nan_to_num(x), y[usable], weights[usable], times, censoring
     )
-    encoder = replace(encoder, levels=labels)
+    encoder = replace(encoder, levels=labels, centres=_centres(encoder, frame))
     return replace(model, encoder=encoder, parents=tuple(own.parents for own in levels), estimate=estimate), uncertainty
+
+
+def _centres(encoder: Encoder, frame: pd.DataFrame) -> tuple[GroupMeans, ...]:
+    """Keep the new groups' means, so that ``within()`` centres later rows as it did those calibrated on."""
+    centres = []
+    for place, old in enumerate(encoder.centres):
+        groups = replace(old.groups, values=(*old.groups.values, *old.groups.find(frame)[2]))
+        means = np.pad(old.means, (0, len(groups.values) - len(old.means)))
+        means[groups.find(frame)[0]] = encoder.read_leaves(frame, [("between", place)])["between", place]
+        centres.append(replace(old, groups=groups, means=tuple(means.tolist())))
+    return tuple(centres)

@@ -20,6 +20,8 @@ FALSE_ALARM = 1e-3
 # Smaller faults change no conclusion, however many rows prove them.
 LEAST_CORRELATION, LEAST_ZERO_SHARE = 0.15, 0.03
 MOST_OUTLYING = 0.1
+# Residuals below this share of the response are the optimiser's, and not the data's.
+ROUNDING = 1e-10
 
 
 @dataclass(frozen=True)
@@ -50,7 +52,8 @@ class Findings:
 def check(model: Model, uncertainty: Uncertainty, spec: ModelSpec, written: bool) -> Findings:
     """Run the checks. Those of the noise are for a model that was ``written`` by the user, and not searched for."""
     parted, pearson = separation(model, spec, lambda: uncertainty), _pearson(model, uncertainty, spec)
-    if not written or parted:
+    exact = np.abs(residuals.residuals(model, spec, "response")).max() < ROUNDING * np.abs(spec.y).max()
+    if not written or parted or exact:
         return Findings(parted, pearson)
     correlated, zeros = _serial(model, uncertainty, spec), _excess_zeros(model, uncertainty, spec)
     return Findings(parted, pearson, correlated, len(outliers(model, spec)), zeros)
@@ -100,9 +103,7 @@ def outliers(model: Model, spec: ModelSpec) -> np.ndarray:
     else:
         df, scatter = np.full(len(removed), np.inf), np.maximum(rest / (n - removed), 1)
     gross = 2 * n * stdtr(df, -np.sqrt(squares[removed - 1] / scatter)) < FALSE_ALARM
-    # What is left of an exact fit is rounding error.
-    exact = np.abs(residuals.residuals(model, spec, "response")).max() < 1e-10 * np.abs(spec.y).max()
-    return order[: 0 if exact else removed[gross].max(initial=0)]
+    return order[: removed[gross].max(initial=0)]
 
 
 def _pearson(model: Model, uncertainty: Uncertainty, spec: ModelSpec) -> tuple[float, float] | None:

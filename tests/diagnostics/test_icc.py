@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
-from scipy.stats import f_oneway
+from scipy.stats import f_oneway, zscore
 
 import mlsr
 from mlsr.diagnostics.icc import icc_by_level, local_iccs
@@ -85,3 +85,28 @@ def test_counts_are_taken_as_rates():
 def test_a_level_is_needed():
     with pytest.raises(mlsr.MlsrError, match="needs a level"):
         mlsr.icc("y ~ 1", pd.DataFrame({"y": [1, 2, 3]}))
+
+
+def test_crossed_levels_have_the_correlations_of_a_two_way_analysis_of_variance():
+    rng = np.random.default_rng(0)
+    y = rng.normal(0, 2, (9, 1)) + rng.normal(size=6) + rng.normal(size=(9, 6))
+    a, b = np.indices(y.shape).reshape(2, -1)
+    error = ((y - y.mean(axis=0) - y.mean(axis=1)[:, None] + y.mean()) ** 2).sum() / 40
+    variances = np.array([y.mean(axis=0).var(ddof=1) - error / 9, y.mean(axis=1).var(ddof=1) - error / 6, error])
+    found = icc_by_level(build_spec("y ~ 1 | a + b", {"y": y.ravel(), "a": a, "b": b}, kind="linear"))
+    assert [row[0] for row in found] == ["b", "a"]
+    assert [row[1] for row in found] == pytest.approx(variances[:2] / variances.sum())
+    assert all(lower < value < upper for _, value, lower, upper in found)
+
+
+def test_unbalanced_levels_that_are_crossed_and_nested_recover_their_shares():
+    rng = np.random.default_rng(0)
+    inner = rng.integers(3000, size=30_000)
+    outer = inner // 6
+    across = (outer + rng.integers(4, size=30_000)) % 500
+    y = rng.normal(size=30_000)
+    for codes, variance in (across, 3), (outer, 2), (inner, 4):
+        y += np.sqrt(variance) * zscore(rng.normal(size=codes.max() + 1))[codes]
+    table = {"y": y, "c": across, "o": outer, "i": inner}
+    found = icc_by_level(build_spec("y ~ (1 | c) + (1 | o/i)", table, kind="linear"))
+    assert [row[1] for row in found] == pytest.approx([0.3, 0.2, 0.6], abs=0.04)

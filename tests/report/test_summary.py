@@ -208,3 +208,31 @@ def test_a_wide_table_is_set_in_smaller_type_and_a_table_shows_itself():
     narrow, wide = (Table("T", ["name"] * count, [["1.234"] * count]) for count in (3, 12))
     assert r"{\normalsize" in narrow.as_latex() and r"{\footnotesize" in wide.as_latex()
     assert (repr(narrow), narrow._repr_html_()) == (narrow.as_text(), narrow.as_html())
+
+
+@pytest.mark.parametrize(
+    ("name", "parts"),
+    [
+        ("crossed", ["rater, 6 (crossed); subject, 12", "Parameters by rater", "ICC of rater:", "ICC of subject:"]),
+        ("restricted", ["fit by REML", "REML logLik"]),
+        ("lognormal", ["log(k)", "Log-normal: k.", "*abs(mean); the table"]),
+        ("student", ["Family: student (identity link)", "Residual (scale)", "with degrees of freedom"]),
+        ("gamma", ["log(E[amount]) =", "mean**2/shape, with shape"]),
+        ("inflated", ["zero-inflated poisson", "log(E[count]/(1 - zero_share))", "zero_share is 0."]),
+        ("censored", ["below the recorded value", "median of the values beyond its bound"]),
+    ],
+)
+def test_the_summary_says_what_was_modelled(trial_fit, name, parts):
+    text = sentences(trial_fit(name))
+    assert [part for part in parts if part not in text] == []
+
+
+def test_a_singular_fit_names_its_component(sleep):
+    # Each shift holds every subject once, at the same mean, so that shifts cannot differ.
+    centred = sleep.Reaction - sleep.groupby("Days").Reaction.transform("mean")
+    table = sleep.assign(y=centred, shift=sleep.Days)
+    text = sentences(mlsr.rism("y ~ 1 + (1 | Subject) + (1 | shift)", table))
+    assert "singular: the variance of Intercept between groups of shift is zero" in text
+    fan = table.assign(y=(sleep.Subject % 7) * (1 + sleep.Days) + np.resize([1, -1, -1, 1, 0, 0, 1, -1, -1, 1], 180))
+    text = sentences(mlsr.rism("y ~ Days + (Days | Subject)", fan))
+    assert "the correlation of Intercept and b_Days between groups of Subject is 1" in text

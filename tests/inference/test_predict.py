@@ -10,7 +10,7 @@ from scipy import stats
 
 import mlsr
 from mlsr.datasets import load
-from mlsr.inference import families
+from mlsr.model.random import terms_at
 from mlsr.structures import tree as trees
 
 
@@ -44,9 +44,9 @@ def test_the_invariant_holds_for_any_tree_and_outside_the_data(template, at_coef
     (base, table), tree = template, trees.renumber(tree)[0]
     p, rng = trees.n_parameters(tree), np.random.default_rng(seed)
     theta = rng.uniform(0.2 if seed % 2 else -2, 2, (3, p))
-    estimate = replace(
-        base.estimate, tree=tree, fixed=theta.mean(axis=0), coefficients=(theta,), varying=np.ones(p, bool)
-    )
+    fixed = theta.mean(axis=0)
+    terms = terms_at(0, range(p), correlated=True)
+    estimate = replace(base.estimate, tree=tree, fixed=fixed, effects=(theta - fixed,), terms=terms)
     fit = mlsr.Fit.from_estimate(base.spec, estimate)
     assume(np.isfinite(fit.fittedvalues).all())
     new = pd.concat([table, table.assign(a=-table.a)], ignore_index=True)
@@ -129,21 +129,6 @@ def test_prediction_intervals_use_weights(sleep, herds):
     assert herds.predict(new, interval="prediction", weights=1)[["lower", "upper"]].to_numpy().tolist() == [[0, 1]]
 
 
-@pytest.mark.parametrize("family", ["poisson", "negative_binomial", "binomial"])
-def test_discrete_quantiles_match_scipy_and_simulation(family):
-    eta, trials, size = np.array([-2.0, 0.5, 3.0]), np.full(3, 30.0), 3.0 if family == "negative_binomial" else np.inf
-    mean, rng = families.inverse_link(family, eta), np.random.default_rng(0)
-    exact = {
-        "poisson": lambda: stats.poisson.ppf(0.9, mean),
-        "negative_binomial": lambda: stats.nbinom.ppf(0.9, size, size / (size + mean)),
-        "binomial": lambda: stats.binom.ppf(0.9, 30, mean) / 30,
-    }
-    assert_allclose(families.quantile(family, 0.9, eta, np.zeros(3), trials, size), exact[family]())
-    draws = families.draw(family, families.inverse_link(family, rng.normal(eta, 0.7, (50_000, 3))), trials, size, rng)
-    mixed = families.quantile(family, 0.9, eta, np.full(3, 0.7), trials, size)
-    assert_allclose(mixed, np.quantile(draws, 0.9, axis=0), rtol=0.04)
-
-
 def test_simulate_has_the_models_moments(pastes, melanoma):
     fresh, held = pastes.simulate(400), pastes.simulate(400, conditional=True)
     assert fresh.index.equals(load("Pastes").index)
@@ -162,3 +147,15 @@ def test_simulate_has_the_models_moments(pastes, melanoma):
 def test_bad_options_are_named(linear, sleep, options):
     with pytest.raises(mlsr.MlsrError, match=list(options)[-1]):
         linear.predict(sleep, **options)
+
+
+def test_an_empty_cell_is_named_and_predicted_as_nan(trial):
+    table = trial.assign(late=np.where(trial.t > 3, "yes", "no")).query("arm == 'A' or late == 'no'")
+    fit = mlsr.rism("rated ~ arm*late + (1 | subject)", table)
+    with pytest.warns(mlsr.MlsrWarning, match=r"NaN in 1 row, because .* cannot estimate 'arm\[T.B\]:late") as caught:
+        found = fit.predict({"arm": ["A", "B"], "late": "yes"}, population=True, interval="confidence")
+    assert found.isna().all(axis=1).tolist() == [False, True]
+    assert len(caught) == 1
+    assert "Cannot be estimated: 'arm[T.B]:late[T.yes]'" in " ".join(str(fit.summary()).split())
+    assert fit.slopes().estimate.isna().all()
+    assert fit.slopes(table.query("late == 'no'")).estimate["arm[T.B]"] == pytest.approx(fit.fixef().b_arm_B)

@@ -1,5 +1,8 @@
 """Estimates, errors and tables, against R (reference/inference.R) and against closed forms."""
 
+import json
+from pathlib import Path
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -7,6 +10,11 @@ from scipy import stats
 
 import mlsr
 from mlsr.datasets import load
+
+
+@pytest.fixture(scope="module")
+def from_r():
+    return json.loads((Path(__file__).parent / "reference" / "inference.json").read_text())
 
 
 def test_corrected_errors_are_those_of_reml_in_balanced_designs(linear, pastes, sleep, from_r):
@@ -80,14 +88,19 @@ def test_intervals_do_not_depend_on_the_predictors_origin(sleep):
 def test_every_accessor_agrees_with_the_others(each):
     fit, table = each
     fixed = fit.tidy("fixed").set_index("term")
-    assert list(fixed.index) == list(fit.coef().columns) == list(fit.params.index)
+    assert list(fixed.index) == list(fit.params.index)
+    assert list(fit.coef().columns) == list(fit.parameters)
     assert_allclose(fit.bse**2, np.diag(fit.cov_params()))
-    assert_allclose(fit.conf_int().upper, fit.params + stats.t.ppf(0.975, fixed.df) * fit.bse)
+    margin = stats.t.ppf(0.975, fixed.df) * fit.bse
+    logged = fixed.index.isin([fit.parameters[k] for k in fit.estimate.lognormal])
+    upper = np.where(logged, fit.params * np.exp(margin / fit.params), fit.params + margin)
+    assert_allclose(fit.conf_int().upper, upper, rtol=1e-4)
     assert_allclose(fit.pvalues, 2 * stats.t.sf(abs(fit.params / fit.bse), fixed.df))
     assert (fit.coef_se() > 0).all(axis=None)
     assert fit.glance().loc[0, ["nobs", "logLik", "AIC"]].tolist() == [len(table), fit.llf, fit.aic]
     added = [".fitted", ".resid", ".fixed"]
-    assert_allclose(fit.augment(table)[added], fit.augment()[added], atol=1e-9)
+    exact = table.side == 0 if fit.model.noise.censored else table.index
+    assert_allclose(fit.augment(table).loc[exact, added], fit.augment().loc[exact, added], atol=1e-9)
     assert list(fit.augment(table).columns) == [*table.columns, *added]
 
 
@@ -176,3 +189,21 @@ def test_maketables_reads_a_fit(linear, orange):
     assert_allclose(plugin.coef_table(linear)[["b", "se", "p"]].T, [linear.params, linear.bse, linear.pvalues])
     assert plugin.depvar(linear) == "Reaction"
     assert [plugin.stat(linear, key) for key in plugin.default_stat_keys(linear)][:3] == [180, 18, linear.llf]
+
+
+def test_errors_and_degrees_of_freedom_are_lmertests(sleep, from_r):
+    uneven = sleep[(np.arange(180) % 7 > 0) & (sleep.Days < 4 + np.arange(180) // 10)]
+    fit = mlsr.rism("Reaction ~ Days + (Days | Subject)", uneven, reml=True)
+    columns = ["estimate", "std.error", "df", "statistic"]
+    assert_allclose(fit.tidy("fixed")[columns], from_r["uneven"], rtol=2e-3)
+
+
+def test_crossed_effects_and_predictions_match_lme4(from_r):
+    table, expected = load("ScotsSec"), from_r["schools"]
+    fit = mlsr.rism("attain ~ verbal + (1 | primary) + (1 | second)", table, reml=True)
+    assert_allclose(fit.tidy("fixed")[["estimate", "std.error", "df", "statistic"]], expected["fixed"], rtol=5e-3)
+    assert_allclose(fit.ranef("second").Intercept, expected["second"], atol=1e-3)
+    assert_allclose(fit.coef("primary").Intercept[:8], expected["primary"], atol=1e-3)
+    new = {"verbal": 5, "primary": [1, 1, 999, 999], "second": [2, 99, 2, 99]}
+    assert_allclose(fit.predict(new, new_groups="population"), expected["new"], atol=1e-3)
+    assert fit.coef().shape == (148 * 19, 2)

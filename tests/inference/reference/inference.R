@@ -13,6 +13,11 @@ herds <- glmer(cbind(incidence, size - incidence) ~ period + (1 | herd), cbpp, b
 line <- lm(Reaction ~ Days, sleepstudy)
 days <- data.frame(Days = c(0, 4.5, 12))
 growth <- nls(circumference ~ A / (1 + exp((m - age) / s)), Orange, list(A = 190, m = 720, s = 350))
+row <- seq_len(180) - 1
+uneven <- sleepstudy[row %% 7 > 0 & sleepstudy$Days < 4 + row %/% 10, ]
+tests <- function(fit) unname(coef(summary(fit))[, 1:4])
+schools <- lmerTest::lmer(attain ~ verbal + (1 | primary) + (1 | second), mlmRev::ScotsSec)
+pupils <- data.frame(verbal = 5, primary = c(1, 1, 999, 999), second = c(2, 99, 2, 99))
 
 jsonlite::write_json(
   list(
@@ -23,7 +28,7 @@ jsonlite::write_json(
       ranef = unname(as.matrix(ranef(sleep)$Subject)),
       sdcor = as.data.frame(VarCorr(sleep))$sdcor,
       criteria = c(logLik(sleep), AIC(sleep), BIC(sleep)),
-      hat = unname(hatvalues(sleep)[1:10])
+      hat = unname(hatvalues(update(sleep, REML = TRUE))[1:10])
     ),
     cbpp = list(
       pearson = unname(residuals(herds, "pearson")[1:8]),
@@ -35,7 +40,14 @@ jsonlite::write_json(
       prediction = unname(predict(line, days, interval = "prediction", level = 0.9)),
       cook = unname(cooks.distance(line)[1:5])
     ),
-    growth = errors(growth)
+    growth = errors(growth),
+    uneven = tests(lmerTest::lmer(Reaction ~ Days + (Days | Subject), uneven)),
+    schools = list(
+      fixed = tests(schools),
+      second = ranef(schools)$second[[1]],
+      primary = coef(schools)$primary[1:8, 1],
+      new = unname(predict(schools, pupils, allow.new.levels = TRUE))
+    )
   ),
   "inference.json",
   digits = I(8)

@@ -134,3 +134,25 @@ def test_bad_options_are_refused_before_a_figure_opens(orange, options, message)
     with pytest.raises(mlsr.MlsrError, match=message):
         orange.plot(**options)
     assert not pyplot.get_fignums()
+
+
+@pytest.mark.parametrize("name", ["crossed", "restricted", "lognormal", "serial", "student", "gamma", "inflated"])
+def test_every_model_draws_its_bands_and_checks(trial_fit, name):
+    fit = trial_fit(name)
+    for figure in fit.plot("partial", interval="prediction"), *map(fit.plot, ["parameters", "residuals", "qq"]):
+        assert all(axes.has_data() and np.isfinite(axes.dataLim.bounds).all() for axes in figure.axes)
+
+
+def test_a_panel_shows_rows_without_their_crossed_effects(trial_fit, trial):
+    fit, rows = trial_fit("crossed"), trial[trial.subject == 4]
+    figure = fit.plot(groups=[4])
+    expected = rows.rated - fit.ranef("rater").Intercept[rows.rater].to_numpy()
+    assert figure.axes[0].collections[0].get_offsets().data[:, 1] == pytest.approx(expected.to_numpy())
+    assert "effects of rater left out" in figure.get_suptitle()
+
+
+def test_bounds_are_marked(trial_fit, trial):
+    (axes,) = trial_fit("censored").plot("partial").axes
+    drawn = {own.get_label(): own.get_offsets().data[:, 1].tolist() for own in axes.collections}
+    assert drawn["censored: below"] == [1.9] * (trial.side < 0).sum()
+    assert drawn["censored: above"] == [3.6] * (trial.side > 0).sum()

@@ -72,3 +72,32 @@ def test_refusals(linear, single, sleep):
 def test_a_row_whose_outcome_is_certain_adds_nothing(herds):
     rows = load("cbpp").head(2).assign(herd="new", period=[1.0, -1000.0], size=10, incidence=[3, 10])
     assert_allclose(herds.calibrate(rows).coef().iloc[-1], herds.calibrate(rows[:1]).coef().iloc[-1], rtol=1e-5)
+
+
+@pytest.mark.parametrize("name", ["lognormal", "combined", "serial", "student", "gamma", "inflated", "censored"])
+def test_a_copy_of_a_group_gets_its_estimates_under_every_noise(trial_fit, trial, name):
+    fit, rows = trial_fit(name), trial[trial.subject == 3].assign(subject=99)
+    calibrated = fit.calibrate(rows)
+    assert_allclose(calibrated.coef().loc[99], fit.coef().loc[3], rtol=2e-3)
+    assert_allclose(calibrated.coef_se().loc[99], fit.coef_se().loc[3], rtol=0.03)
+    assert_allclose(*(calibrated.predict(rows.assign(subject=k), interval="prediction") for k in (99, 3)), rtol=0.08)
+
+
+@pytest.mark.parametrize(("level", "label", "copy"), [("subject", 3, 99), ("rater", "r2", "new")])
+def test_a_new_group_may_lie_across_known_ones(trial_fit, trial, level, label, copy):
+    fit = trial_fit("crossed")
+    calibrated = fit.calibrate(trial[trial[level] == label].assign(**{level: copy}))
+    assert_allclose(calibrated.coef(level).loc[copy], fit.coef(level).loc[label], rtol=1e-4)
+    assert calibrated.predict(trial).equals(fit.predict(trial))
+
+
+def test_a_calibrated_group_keeps_the_mean_that_it_was_centred_on(trial):
+    fit = mlsr.rism("rated ~ within(t, subject) + (1 | subject)", trial)
+    rows = trial[trial.subject == 3].assign(subject=99)
+    assert_allclose(fit.calibrate(rows).predict(rows[:2]), fit.fittedvalues[rows.index[:2]], rtol=1e-5)
+
+
+def test_an_inner_group_cannot_lie_in_two_outer_ones(trial):
+    fit = mlsr.rism("rated ~ t + (1 | site) + (1 | subject)", trial.assign(site=trial.subject // 3))
+    with pytest.raises(mlsr.MlsrError, match="99 would lie in several"):
+        fit.calibrate(trial[:2].assign(site=[0, 1], subject=99))
