@@ -13,15 +13,18 @@ from mlsr.control import VARIANCES, Settings, check_choice, check_flag, check_na
 from mlsr.errors import DataError, FormulaError, MlsrError, MlsrWarning
 from mlsr.fit import Fit
 from mlsr.fit_list import FitList
-from mlsr.formula import ModelSpec, as_frame, auto_candidates, build_spec
+from mlsr.fitting.equation import completed, with_effects
+from mlsr.fitting.estimate import Estimate
+from mlsr.formula import ModelSpec, as_frame, auto_candidates
 from mlsr.formula.subsets import split
-from mlsr.inference import facts
-from mlsr.inference.caveats import caveats
+from mlsr.model.random import RandomTerm, terms_at
+from mlsr.model.specify import check_variance, specify
 from mlsr.parallel import Runner
 from mlsr.report import remarks
 from mlsr.search.ranking import Ranking
 
-_SHARED = ("structures", "weights", "missing", "family", "context", "n_jobs", "executor", "progress")
+_SHARED: tuple[str, ...] = ("structures", "weights", "missing", "family", "context", "n_jobs", "executor", "progress")
+_SHARED += ("serial", "censored", "zero_inflated")
 
 
 def msr(
@@ -32,6 +35,10 @@ def msr(
     weights: Any = None,
     missing: str = "drop",
     family: str = "gaussian",
+    reml: bool = False,
+    serial: str | bool | None = None,
+    censored: str | None = None,
+    zero_inflated: bool = False,
     context: Mapping[str, Any] | None = None,
     n_jobs: int | None = None,
     executor: Any = None,
@@ -43,7 +50,8 @@ def msr(
     Parameters
     ----------
     formula
-        Such as ``"y ~ sex + sr(x1 + x2) | school"``. The level can be ``a:b``, ``a/b``, ``auto()`` or absent.
+        Such as ``"y ~ sex + sr(x1 + x2) | school"``. The level can be ``a:b``, ``a/b``, ``a + b``, ``auto()`` or
+        absent. Terms such as ``(1 | item)`` can stand beside ``sr()``.
     data
         A pandas or polars DataFrame, or a dict of columns.
     structures
@@ -53,7 +61,15 @@ def msr(
     missing
         ``"drop"`` leaves out incomplete rows, and ``"raise"`` refuses them.
     family
-        ``"gaussian"``, ``"poisson"``, ``"negative_binomial"`` or ``"binomial"``.
+        ``"gaussian"``, ``"student"``, ``"gamma"``, ``"poisson"``, ``"negative_binomial"`` or ``"binomial"``.
+    reml
+        Whether ``varcorr()`` and ``llf`` are by restricted maximum likelihood. Standard errors always are.
+    serial
+        A column in which the residuals of an innermost group are correlated, as ``rho**distance``.
+    censored
+        A column that is -1, 0 or 1 where the true response is below, at or above the recorded one.
+    zero_inflated
+        Whether counts have a constant share of extra zeros.
     context
         Functions and numbers that the formula may use, by name.
     n_jobs, executor
@@ -67,7 +83,7 @@ def msr(
         Partial pooling, or the published algorithm with least squares in each group (Gaussian only).
     aggregate : {"harmonic", "arithmetic"}
         How ``method="paper"`` averages the groups' errors.
-    variance : {None, "common", "group", "power"}
+    variance : {None, "common", "group", "power", "proportional", "combined"}
         The residual variance; by default the search chooses.
     operators : list of str
         From ``+ - * / ** exp log sqrt sin cos``; ``^`` means ``**``.
@@ -99,16 +115,16 @@ def msr(
     >>> sleep = mlsr.datasets.load("sleepstudy")
     >>> print(mlsr.msr("Reaction ~ sr(Days) | Subject", sleep).summary())
     """
-    chosen = Settings.from_keywords(settings, _SHARED)
+    chosen = Settings.from_keywords({**settings, "reml": reml}, _SHARED)
     if chosen.method == "paper" and family != "gaussian":
         raise MlsrError('method="paper" is least squares, so it is Gaussian only. Use the default method="mixed".')
-    _check_variance(chosen.variance, family)
     frame = _table(formula, data)
     options = {"weights": weights, "missing": missing, "family": family, "structures": structures, "context": context}
+    options |= {"serial": serial, "censored": censored, "zero_inflated": zero_inflated}
     with Runner(n_jobs, executor, progress) as runner:
-        if auto_candidates(formula, frame, weights) is None:
-            spec = build_spec(formula, frame, **options)
-            _check_groups(spec, "variance='group'", chosen.variance == "group")
+        if auto_candidates(formula, frame, weights, censored) is None:
+            spec = specify(formula, frame, **options)
+            check_variance(spec, chosen.variance)
             ranking = search.search(spec, chosen, runner)
         else:
             from mlsr.diagnostics.auto import choose_level
@@ -142,7 +158,7 @@ def sr_list(
     if settings.pop("family", "gaussian") != "gaussian":
         raise MlsrError("sr_list() is least squares, so it is Gaussian only. Use msr() for other families.")
     chosen, frame = Settings.from_keywords({"method": "paper", **settings}, _SHARED), _table(formula, data)
-    spec = build_spec(formula, frame, weights=weights, missing=missing, structures=structures, context=context)
+    spec = specify(formula, frame, weights=weights, missing=missing, structures=structures, context=context)
     if not spec.levels:
         raise FormulaError("sr_list() needs groups, as in 'y ~ sr(x) | g'. For one equation use msr().")
     parts = split(spec)
@@ -165,20 +181,26 @@ def nlme(
     formula: str,
     data: Any,
     *,
-    varying: str | Iterable[str] | None = None,
+    varying: str | Iterable[str] | Mapping[str, Iterable[str]] | None = None,
+    effects: Mapping[str, str] | None = None,
+    lognormal: str | Iterable[str] = (),
     start: Mapping[str, float] | None = None,
     variance: str = "common",
     correlated: bool = True,
     weights: Any = None,
     missing: str = "drop",
     family: str = "gaussian",
+    reml: bool = False,
+    serial: str | bool | None = None,
+    censored: str | None = None,
+    zero_inflated: bool = False,
     context: Mapping[str, Any] | None = None,
     seed: int = 0,
     n_jobs: int | None = None,
     executor: Any = None,
     progress: bool | None = None,
 ) -> Fit:
-    """Fit an equation of your own, with partially pooled parameters, by maximum likelihood.
+    """Fit an equation of your own, with partially pooled parameters.
 
     Parameters
     ----------
@@ -187,14 +209,20 @@ def nlme(
     data
         A pandas or polars DataFrame, or a dict of columns.
     varying
-        The parameters that differ between groups; all by default.
+        The parameters that differ between groups, all by default; or a dict of those that do at each level.
+    effects
+        A linear model, factors included, for any of the parameters, such as ``{"A": "Diet + weight"}``.
+    lognormal
+        Positive parameters whose random effects, and ``effects``, act on their logarithms.
     start
-        Starting values for any of the parameters. None are needed.
+        Starting values for any of the parameters. None are needed; given any, the optimum that they lead to is
+        reported, with a warning if a better one exists.
     variance
-        The residual variance: ``"common"``, ``"group"``, or ``"power"`` of the fitted mean.
+        The residual variance: ``"common"``, or by ``"group"``; or a standard deviation that is ``"proportional"`` to
+        the mean, a ``"power"`` of it, or ``"combined"`` of a constant and a proportional part.
     correlated
         Whether to estimate the correlations of the random effects.
-    weights, missing, family, context, seed, n_jobs, executor, progress
+    weights, missing, family, reml, serial, censored, zero_inflated, context, seed, n_jobs, executor, progress
         As in ``msr``.
 
     Returns
@@ -202,26 +230,30 @@ def nlme(
     Fit
     """
     check_choice("variance", variance, VARIANCES)
-    _check_variance(variance, family)
-    check_flag("correlated", correlated)
-    settings, frame = Settings(seed=seed, variance=variance), _table(formula, data)
-    spec = build_spec(formula, frame, kind="nlme", weights=weights, missing=missing, family=family, context=context)
+    settings, frame = Settings(seed=seed, variance=variance, reml=reml), _table(formula, data)
+    options = {"serial": serial, "censored": censored, "zero_inflated": zero_inflated, "effects": effects}
+    spec = specify(
+        formula, frame, kind="nlme", weights=weights, missing=missing, family=family, context=context, **options
+    )
+    check_variance(spec, variance)
     tree, names = spec.structures[0]
-    mask = None if varying is None else _varying(varying, names)
-    _check_groups(spec, "variance='group'", variance == "group")
-    _check_groups(spec, "varying=", any(mask or ()))
+    logged = _numbers("lognormal", lognormal, names)
     with Runner(n_jobs, executor, progress) as runner:
-        estimate = fitting.fit_structure(
+        estimate, better = fitting.fit_structure(
             spec,
-            tree,
-            varying=mask,
+            completed(with_effects(tree, spec.effects, logged), (), spec.with_role("offset")),
+            _random_terms(spec, varying, names, check_flag("correlated", correlated)),
+            lognormal=logged,
             variance=variance,
-            correlated=correlated,
-            start=None if start is None else _start(start, names),
+            reml=settings.reml,
+            start=None if start is None else _start(start, names, logged),
             seed=settings.seed,
             runner=runner,
         )
-    return _checked(Fit.from_estimate(spec, estimate, "nlme", settings, frame.columns))
+    notes = () if better is None else (_better_optimum(estimate, better, names),)
+    for note in notes:
+        warnings.warn(note, MlsrWarning, 2)
+    return _checked(Fit.from_estimate(spec, estimate, "nlme", settings, frame.columns, notes))
 
 
 def rism(
@@ -229,26 +261,34 @@ def rism(
     data: Any,
     *,
     slopes: bool = True,
+    variance: str = "common",
     weights: Any = None,
     missing: str = "drop",
     family: str = "gaussian",
+    reml: bool = False,
+    serial: str | bool | None = None,
+    censored: str | None = None,
+    zero_inflated: bool = False,
     context: Mapping[str, Any] | None = None,
     seed: int = 0,
     n_jobs: int | None = None,
     executor: Any = None,
     progress: bool | None = None,
 ) -> Fit:
-    """Fit the linear model with random intercepts and slopes, by maximum likelihood.
+    """Fit the linear model with random intercepts and slopes.
 
     Parameters
     ----------
     formula
-        Such as ``"y ~ x | g"``. A numeric predictor's slope varies if the predictor varies within groups.
+        In lme4's terms, such as ``"y ~ x + (x | g) + (1 | item)"``. Or with a trailing bar, as in ``"y ~ x | g"``: the
+        intercept then varies, and so does the slope of each number or factor that changes within groups.
     data
         A pandas or polars DataFrame, or a dict of columns.
     slopes
-        False for random intercepts only.
-    weights, missing, family, context, seed
+        False to give the levels after a trailing bar random intercepts only.
+    variance
+        As in ``nlme``.
+    weights, missing, family, reml, serial, censored, zero_inflated, context, seed
         As in ``msr``.
     n_jobs, executor, progress
         Checked as in ``msr``, so that the calls are interchangeable. This fit runs on one thread.
@@ -259,9 +299,14 @@ def rism(
         Its ``statsmodels`` attribute is the same model as a ``MixedLMResults``, where MixedLM can express it.
     """
     Runner(n_jobs, executor, progress)
-    settings, frame = Settings(seed=seed), _table(formula, data)
-    spec = build_spec(formula, frame, kind="linear", weights=weights, missing=missing, family=family, context=context)
-    estimate = fitting.fit_linear(spec, slopes=check_flag("slopes", slopes))
+    check_choice("variance", variance, VARIANCES)
+    settings, frame = Settings(seed=seed, variance=variance, reml=reml), _table(formula, data)
+    options = {"serial": serial, "censored": censored, "zero_inflated": zero_inflated}
+    spec = specify(
+        formula, frame, kind="linear", weights=weights, missing=missing, family=family, context=context, **options
+    )
+    check_variance(spec, variance)
+    estimate = fitting.fit_linear(spec, slopes=check_flag("slopes", slopes), variance=variance, reml=settings.reml)
     return _checked(Fit.from_estimate(spec, estimate, "rism", settings, frame.columns))
 
 
@@ -271,40 +316,54 @@ def _table(formula: Any, data: Any) -> Any:
     return as_frame(data)
 
 
-def _check_variance(variance: str | None, family: str) -> None:
-    if family != "gaussian" and variance not in (None, "common"):
-        raise MlsrError(
-            f"variance={variance!r} is for Gaussian responses; other families have their own. Leave it out."
-        )
-
-
-def _check_groups(spec: ModelSpec, option: str, given: bool) -> None:
-    if given and not spec.levels:
-        raise FormulaError(f"{option} needs groups. End the formula with '| group', or leave it out.")
-
-
-def _check_parameters(option: str, given: Iterable[str], names: tuple[str, ...]) -> None:
-    for name in given:
+def _numbers(option: str, given: Any, names: tuple[str, ...]) -> list[int]:
+    """Look up the parameters that an option names, in the equation's order."""
+    for name in (chosen := check_names(option, given)):
         if name not in names:
             raise MlsrError(
                 f"{option}= names {name!r}, which is not a parameter of the equation. {suggest(name, names)}"
             )
+    return [k for k, name in enumerate(names) if name in chosen]
 
 
-def _varying(varying: Any, names: tuple[str, ...]) -> list[bool]:
-    given = check_names("varying", varying)
-    _check_parameters("varying", given, names)
-    return [name in given for name in names]
+def _random_terms(spec: ModelSpec, varying: Any, names: tuple[str, ...], correlated: bool) -> list[RandomTerm]:
+    levels = [level.name for level in spec.levels]
+    if not levels and varying is not None and (isinstance(varying, Mapping) or _numbers("varying", varying, names)):
+        raise FormulaError("varying= needs groups. End the formula with '| group', or leave it out.")
+    if not isinstance(varying, Mapping):
+        varying = dict.fromkeys(levels, names if varying is None else check_names("varying", varying))
+    for level in varying:
+        if level not in levels:
+            raise MlsrError(f"varying= names the level {level!r}, which is not after the bar. {suggest(level, levels)}")
+    if absent := [level for level in levels if level not in varying]:
+        raise MlsrError(f"varying= does not say what varies by {absent[0]!r}. List its parameters, or [] for none.")
+    return [
+        term
+        for place, level in enumerate(levels)
+        for term in terms_at(place, _numbers("varying", varying[level], names), correlated)
+    ]
 
 
-def _start(start: Any, names: tuple[str, ...]) -> np.ndarray:
+def _better_optimum(estimate: Estimate, better: Estimate, names: tuple[str, ...]) -> str:
+    place = ", ".join(f"{name} = {value:.4g}" for name, value in zip(names, better.natural(better.fixed), strict=False))
+    return (
+        f"A better optimum exists than the one that start= led to: its log-likelihood is {better.llf:.2f} against "
+        f"{estimate.llf:.2f}, at {place}. Leave out start= to get it."
+    )
+
+
+def _start(start: Any, names: tuple[str, ...], lognormal: list[int]) -> np.ndarray:
     if not hasattr(start, "items"):
         raise MlsrError(f"start= takes a dict of values by parameter, such as {{{names[0]!r}: 1.0}}; got {start!r}.")
     given = dict(start.items())
-    _check_parameters("start", given, names)
+    _numbers("start", list(map(str, given)), names)
     for name, value in given.items():
         if not isinstance(value, Real) or not math.isfinite(value):
             raise MlsrError(f"The starting value of {name!r} must be a finite number; got {value!r}.")
+        if names.index(name) in lognormal and float(value) <= 0:
+            raise MlsrError(
+                f"{name!r} is log-normal, so it starts at a positive value, in its own units; got {value!r}."
+            )
     return np.array([given.get(name, np.nan) for name in names], dtype=float)
 
 
@@ -319,10 +378,6 @@ def _search_alone(settings: Settings, spec: ModelSpec) -> Ranking | MlsrError:
 
 def _checked(fit: Fit) -> Fit:
     """Warn of what a user who never reads the summary must still know."""
-    if fit.family != "gaussian" and (message := facts.separation(fit.model, fit.spec)):
+    if message := remarks.alarm(fit):
         warnings.warn(message, MlsrWarning, 3)
-    elif found := caveats(fit.model, fit.spec, fit.kind):
-        warnings.warn(" ".join(found), MlsrWarning, 3)
-    elif not fit.ranking.candidates[0].estimate.converged:
-        warnings.warn(remarks.NOT_CONVERGED, MlsrWarning, 3)
     return fit

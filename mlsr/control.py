@@ -37,6 +37,7 @@ class Settings:
     decreasing: tuple[str, ...] = ()
     positive: bool = False
     seed: int = 0
+    reml: bool = False
 
     def __post_init__(self) -> None:
         check_choice("method", self.method, ("mixed", "paper"))
@@ -50,7 +51,7 @@ class Settings:
             "effort": _check_positive("effort", self.effort),
             "time_limit": None if self.time_limit is None else _check_positive("time_limit", self.time_limit),
             "operators": None if self.operators is None else _check_operators(self.operators),
-            **{name: check_flag(name, getattr(self, name)) for name in ("textbook", "prune", "positive")},
+            **{name: check_flag(name, getattr(self, name)) for name in ("textbook", "prune", "positive", "reml")},
             **{name: check_names(name, getattr(self, name)) for name in ("require", "increasing", "decreasing")},
         }
         for name, value in plain.items():

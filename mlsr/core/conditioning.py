@@ -45,7 +45,13 @@ def _predict_evidence(
     """Find how the part of a node's evidence that is due to its parent and the border covaries with these two, and
     in ``own`` with itself."""
     scalar()
-    message, links, columns, q, w = messages.nodes[node], messages.links, border.link_columns, len(own), out.spreads.shape[1]
+    message, links, columns, q, w = (
+        messages.nodes[node],
+        messages.links,
+        border.link_columns,
+        len(own),
+        out.spreads.shape[1],
+    )
     low, high = (border.bounds[node], border.bounds[node + 1]) if len(messages.within) else (0, 0)
     for i in range(q):
         for k in range(w):
@@ -77,7 +83,13 @@ def _predict_evidence(
 def _spread(node: int, parent: int, prior: np.ndarray, border: Border, messages: Messages, out: Posterior) -> None:
     """Find a node's covariances, in Joseph's form, whose terms cannot cancel however precise the data."""
     scalar()
-    message, gain, spread, q, w = messages.nodes[node], out.gains[node], out.spreads[node], len(prior), out.spreads.shape[1]
+    message, gain, spread, q, w = (
+        messages.nodes[node],
+        out.gains[node],
+        out.spreads[node],
+        len(prior),
+        out.spreads.shape[1],
+    )
     low, high = (border.bounds[node], border.bounds[node + 1]) if len(messages.within) else (0, 0)
     kept, product, noise = out.squares[3], out.squares[4], out.squares[5]
     for j in range(q):

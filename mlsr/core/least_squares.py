@@ -7,7 +7,7 @@ import numpy as np
 from mlsr.core.algebra import copy, solve
 from mlsr.core.evaluator import ADD, SPOW, SUB
 from mlsr.core.jit import helper, kernel, scalar
-from mlsr.core.linearise import GAUSSIAN, Machine, Programs, Rows, linearise, load
+from mlsr.core.linearise import Machine, Programs, Rows, linearise, load
 from mlsr.core.starts import draw_start
 
 _RUGGED = 6
@@ -74,7 +74,7 @@ def _descend(
                 break
         loss = np.inf
         for again in range(2):
-            linearise(machine, rows, group, group + 1, points[1:2], GAUSSIAN, 0.0, crosses[1:2])
+            linearise(machine, rows, group, points[1], crosses[1])
             loss = crosses[1, p, p]
             if again or not loss < np.inf:
                 break
@@ -104,7 +104,7 @@ def _solve_linear(machine: Machine, rows: Rows, group: int, points: np.ndarray, 
     for k in range(p):
         if code[k, 2]:  # from zero, the loss and its gain cannot cancel to noise
             points[0, k] = 0.0
-    linearise(machine, rows, group, group + 1, points[:1], GAUSSIAN, 0.0, crosses[:1])
+    linearise(machine, rows, group, points[0], crosses[0])
     return crosses[0, p, p] - _step(code, crosses[0], np.inf, crosses[2], points[0], points[1])
 
 

@@ -88,8 +88,8 @@ def _squares(count: int, y: np.ndarray, weight: np.ndarray, terms: Terms) -> Non
 def _standardise(
     likelihood: Likelihood, shape: float, count: int, y: np.ndarray, weight: np.ndarray, terms: Terms
 ) -> None:
-    """Fill ``root`` with one over each row's scale, ``residual`` with its multiple of the error, ``loss`` with twice the
-    log of the factor that follows the mean, and ``lever`` with that log's derivative."""
+    """Fill ``root`` with one over each row's scale, ``residual`` with its multiple of the error, ``loss`` with twice
+    the log of the factor that follows the mean, and ``lever`` with that log's derivative."""
     vector()
     eta, root, residual, loss, lever = terms.eta, terms.root, terms.residual, terms.loss, terms.lever
     floor, unit = likelihood.floor, 1 / likelihood.reference

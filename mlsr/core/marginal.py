@@ -187,7 +187,7 @@ def _pass_links(
 def upward(
     variances: np.ndarray, factors: np.ndarray, nesting: Nesting, border: Border, messages: Messages, dense: np.ndarray
 ) -> float:
-    """Integrate the nested levels out, leaving the trailing block's normal equations in ``dense``; return ``log|V|``."""
+    """Integrate the nested levels out, leaving the trailing block's equations in ``dense``; return ``log|V|``."""
     scalar()
     nodes, links, n_nodes, q = messages.nodes, messages.links, len(nesting.parents), factors.shape[1]
     width, first_leaf, m = nodes.shape[1], n_nodes - len(variances), len(messages.within)

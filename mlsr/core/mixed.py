@@ -52,7 +52,7 @@ class Schedule(NamedTuple):
 
 
 class Limits(NamedTuple):
-    """The ``least`` and ``most`` of each shape, equal if it is not estimated; the variance of rounding in a residual."""
+    """The ``least`` and ``most`` of each shape, equal if it is not estimated; the variance of ``rounding`` errors."""
 
     least: np.ndarray
     most: np.ndarray
@@ -221,7 +221,12 @@ def _close(
     """
     scalar()
     present, before, stiffness, linearised = work.present, work.trial, work.relaxation, work.linearised
-    n_groups, p, losses, variances = len(stiffness), len(linearised.fixed), linearised.steps.losses, linearised.components[1]
+    n_groups, p, losses, variances = (
+        len(stiffness),
+        len(linearised.fixed),
+        linearised.steps.losses,
+        linearised.components[1],
+    )
     copy(present.modes, before.modes)
     copy(present.coefficients, before.coefficients)
     for g in range(n_groups):

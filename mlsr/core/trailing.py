@@ -20,9 +20,9 @@ class Trailing(NamedTuple):
     """The border's ``m`` columns, the ``p`` fixed effects, and the residual.
 
     ``information`` holds their normal equations, without the crossed levels' prior. In ``system`` those levels' effects
-    are ``R'u``, with ``u`` standard normal and ``R`` in ``roots (n_crossed, q, q)``; it is then factored, and on request
-    turned into the covariance. ``step`` is the solution, and ``modes`` the same in terms of ``u``. A column is ``idle``
-    if it is pinned or aliased, and then neither moves nor has a variance.
+    are ``R'u``, with ``u`` standard normal and ``R`` in ``roots (n_crossed, q, q)``; it is then factored, and on
+    request turned into the covariance. ``step`` is the solution, and ``modes`` the same in terms of ``u``. A column
+    is ``idle`` if it is pinned or aliased, and then neither moves nor has a variance.
     """
 
     information: np.ndarray

@@ -1,5 +1,7 @@
-"""One structure's parameters: by group, or partially pooled."""
+"""The one engine, and its one fitted state."""
 
-from mlsr.fitting.partial import calibrate, finish, fit_linear, fit_structure
+from mlsr.fitting.calibration import calibrate
+from mlsr.fitting.given import finish, fit_linear, fit_structure, refit
+from mlsr.fitting.uncertainty import assess
 
-__all__ = ["calibrate", "finish", "fit_linear", "fit_structure"]
+__all__ = ["assess", "calibrate", "finish", "fit_linear", "fit_structure", "refit"]

@@ -64,7 +64,12 @@ def _starts(owners: np.ndarray, count: int) -> np.ndarray:
 
 
 def lay_out(
-    codes: np.ndarray, nesting: Nesting, crossed: Sequence[np.ndarray], widths: Sequence[int], linear: Linear, serial: bool
+    codes: np.ndarray,
+    nesting: Nesting,
+    crossed: Sequence[np.ndarray],
+    widths: Sequence[int],
+    linear: Linear,
+    serial: bool,
 ) -> Border:
     """Lay out the border, without its targets.
 
@@ -89,7 +94,10 @@ def lay_out(
         own = np.flatnonzero(groups >= 0)
         rows.append(np.repeat(own, width))
         columns.append((first + width * groups[own, None] + np.arange(width)).ravel())
-    sources, column = _joined([*rows, linear.rows], np.int64), _joined([*columns, firsts[-1] + linear.columns], np.int64)
+    sources, column = (
+        _joined([*rows, linear.rows], np.int64),
+        _joined([*columns, firsts[-1] + linear.columns], np.int64),
+    )
     values = np.append(np.ones(len(sources) - len(linear.values)), linear.values)
     entries, owners = np.arange(len(sources)), sources
     if serial:
@@ -99,7 +107,9 @@ def lay_out(
     entries, owners = entries[order], owners[order]
 
     # A link's key is its node and its column, so that sorting the keys puts the links in order.
-    leaf_keys, leaf_links = np.unique((n_nodes - codes[-1] - 1 + codes[owners]) * m + column[entries], return_inverse=True)
+    leaf_keys, leaf_links = np.unique(
+        (n_nodes - codes[-1] - 1 + codes[owners]) * m + column[entries], return_inverse=True
+    )
     keys = [leaf_keys]
     for _ in range(len(nesting.counts) - len(widths) - 1):
         keys.insert(0, np.unique(nesting.parents[keys[0] // m] * m + keys[0] % m))

@@ -24,7 +24,7 @@ from mlsr.structures.tree import Tree, map_leaves
 
 @dataclass(frozen=True, eq=False)
 class _NewRows:
-    """Rows sorted by innermost group and time. ``codes (n_levels, n)`` count each level's new groups on from the known."""
+    """Rows sorted by innermost group and time. ``codes (n_levels, n)`` number new groups after the known."""
 
     codes: np.ndarray
     x: np.ndarray
@@ -110,7 +110,9 @@ def _inherited(errors: Uncertainty, levels: Sequence[Level], codes: np.ndarray, 
     return found
 
 
-def _calibrate_cluster(estimate: Estimate, errors: Uncertainty, levels: Sequence[Level], rows: _NewRows, new: np.ndarray) -> None:
+def _calibrate_cluster(
+    estimate: Estimate, errors: Uncertainty, levels: Sequence[Level], rows: _NewRows, new: np.ndarray
+) -> None:
     """Fill in the effects and errors of one set of rows' new groups."""
     groups = [np.unique(codes[own >= 0]) for codes, own in zip(rows.codes, new, strict=True)]
     new = np.where(new < 0, -1, [np.searchsorted(*pair) for pair in zip(groups, rows.codes, strict=True)])
@@ -138,7 +140,7 @@ def _calibrate_cluster(estimate: Estimate, errors: Uncertainty, levels: Sequence
     solution.factors[:-1] = factors_of(estimate, errors.covariances)
     solution = replace(solution, linear=sample.linear.guess, variances=variances[sample.identities], shapes=shapes)
     work = condition(sample, solution, reml=False)
-    block, border, n_random = work.linearised.trailing, work.data.border, work.data.border.firsts[-1]
+    block, n_random = work.linearised.trailing, work.data.border.firsts[-1]
     covariance = block.system[:n_random, :n_random]
     loadings = -covariance @ block.information[:n_random, n_random : n_random + moves.shape[1]]
     root = np.hstack([loadings, square_root(covariance)])
@@ -150,7 +152,9 @@ def _calibrate_cluster(estimate: Estimate, errors: Uncertainty, levels: Sequence
             nested[present] += found
             found = nested[present]
             for other in np.flatnonzero([level.crossed for level in levels]):
-                found[:, :, :s] -= errors.group_loadings[other][rows.codes[other, present]] * (new[other, present] < 0)[:, None, None]
+                found[:, :, :s] -= (
+                    errors.group_loadings[other][rows.codes[other, present]] * (new[other, present] < 0)[:, None, None]
+                )
         errors.group_loadings[place][own[new[place, present]]] = found[:, :, :s]
         errors.group_covs[place][own[new[place, present]]] = found[:, :, s:] @ found[:, :, s:].swapaxes(1, 2)
 
@@ -177,7 +181,9 @@ def calibrate(
 
     def grown(arrays: Sequence[np.ndarray]) -> tuple[np.ndarray, ...]:
         sizes = (len(level.parents) - len(own) for level, own in zip(levels, arrays, strict=True))
-        return tuple(np.concatenate([own, np.zeros((size, *own.shape[1:]))]) for own, size in zip(arrays, sizes, strict=True))
+        return tuple(
+            np.concatenate([own, np.zeros((size, *own.shape[1:]))]) for own, size in zip(arrays, sizes, strict=True)
+        )
 
     added = len(levels[-1].parents) - len(estimate.effects[-1])
     estimated, restricted = (

@@ -91,7 +91,8 @@ def _shape_directions(sample: Sample, solution: Solution, limits: Limits) -> np.
     for axis in np.eye(len(solution.shapes))[limits.least < limits.most]:
         middle = solution.shapes.clip(limits.least + _PROBE * axis, limits.most - _PROBE * axis)
         below, here, above = (
-            remix(sample, replace(solution, shapes=middle + step * axis), MODES).deviance for step in (-_PROBE, 0, _PROBE)
+            remix(sample, replace(solution, shapes=middle + step * axis), MODES).deviance
+            for step in (-_PROBE, 0, _PROBE)
         )
         directions.append(axis / np.sqrt(np.fmax((below + above - 2 * here) / _PROBE**2, 0.25)))
     return np.reshape(directions, (len(directions), len(solution.shapes)))

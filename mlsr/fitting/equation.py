@@ -87,7 +87,7 @@ def split(spec: ModelSpec, whole: Tree, varying: Collection[int], lognormal: Seq
                 role = spec.roles[column]
                 if host != ADDITIVE:
                     return role == "effect"
-                return uses[k] == 1 and (role == "linear" or (role != "effect" and _is_indicator(spec, column)))
+                return uses[k] == 1 and (role == "linear" or (role != "effect" and spec.is_indicator(column)))
         return False
 
     def strip(part: Tree) -> Tree:
@@ -110,7 +110,3 @@ def split(spec: ModelSpec, whole: Tree, varying: Collection[int], lognormal: Seq
 
     terms, hosts = tuple(term for _, term in apart.values()), tuple(numbers[host] for host, _ in apart.values())
     return Split(whole, map_leaves(rest, working), terms, hosts, (*kept, *apart), tuple(lognormal))
-
-
-def _is_indicator(spec: ModelSpec, column: int) -> bool:
-    return spec.encoder is not None and spec.encoder.recipes[column][0] == "is"

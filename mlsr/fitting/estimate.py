@@ -83,7 +83,7 @@ class Uncertainty:
     at each crossed level, and its deepest known group among the nested levels.
 
     The variance parameters are likewise given ``k`` coordinates whose errors are independent and standard normal. A
-    variance ``w`` with the slopes ``dw (k,)`` in those has Satterthwaite's ``2 * w**2 / sum(dw**2)`` degrees of freedom.
+    variance ``w`` with slopes ``dw (k,)`` in those has Satterthwaite's ``2 * w**2 / sum(dw**2)`` degrees of freedom.
 
     Attributes
     ----------

@@ -48,7 +48,7 @@ class Landscape:
             chosen = np.sort(self._rng.choice(n, most, replace=False))
             rows = Rows(rows.x.take(chosen, axis=1), rows.y[chosen], rows.root_weights[chosen], np.array([0, most]))
         self.rows, self._programs = rows, pack([tree])
-        self._machine = machine_for(self._programs, len(rows.y))
+        self._machine = machine_for(self._programs)
         self.points, self.losses = np.empty((0, self._programs.sizes[0])), np.empty(0)
         self._rounding = 1e-17 * float(np.sum((rows.root_weights * rows.y) ** 2))
         self._n_draws = _DRAWS * min(len(self.roles.nonlinear) + 1, 8)

@@ -1,6 +1,6 @@
 """Calls to the mixed-effects kernel, for many structures at once or for one."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from typing import Any
 
@@ -70,8 +70,8 @@ class Solution:
     shapes: np.ndarray
     deviance: float = np.inf
     converged: bool = False
-    information: np.ndarray = np.zeros((0, 0))  # noqa: RUF009
-    moments: np.ndarray = np.zeros((0, 0, 0))  # noqa: RUF009
+    information: np.ndarray = field(default_factory=lambda: np.zeros((0, 0)))
+    moments: np.ndarray = field(default_factory=lambda: np.zeros((0, 0, 0)))
     aliased: bool = False
 
     @property
@@ -116,7 +116,11 @@ def arrange(sample: Sample, mixing: Mixing, p: int) -> Arrangement:
 @lru_cache(maxsize=1024)
 def _arrange(mixing: Mixing, p: int, open_levels: tuple[int, ...], n_levels: int, n_crossed: int) -> Arrangement:
     order = np.array([*mixing.varying, *(k for k in range(p) if k not in mixing.varying)], np.int64)
-    back, terms, numbers = np.argsort(order), mixing.terms(open_levels), np.zeros((n_levels, len(mixing.varying)), np.int64)
+    back, terms, numbers = (
+        np.argsort(order),
+        mixing.terms(open_levels),
+        np.zeros((n_levels, len(mixing.varying)), np.int64),
+    )
     for level, parameters in terms:
         numbers[level, back[list(parameters)]] = numbers[level].max() + 1
     crossed = tuple(varying_in(terms, level) for level in range(n_crossed))

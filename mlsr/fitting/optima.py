@@ -6,6 +6,7 @@ from typing import Literal
 import numpy as np
 
 from mlsr.errors import DataError
+from mlsr.fitting.algebra import is_identifiable
 from mlsr.fitting.landscape import Landscape
 from mlsr.fitting.laplace import maximise
 from mlsr.fitting.mirrors import by_naturalness
@@ -13,7 +14,6 @@ from mlsr.fitting.mixed import CLOSE, Mixing, Solution, solve, staged
 from mlsr.fitting.own_curves import OwnCurves
 from mlsr.fitting.polish import polish, residuals
 from mlsr.fitting.sample import Sample
-from mlsr.fitting.separate import is_identifiable
 from mlsr.parallel import Runner
 from mlsr.structures.program import evaluate
 from mlsr.structures.roles import roles_in
@@ -49,7 +49,7 @@ def _least_squares(sample: Sample, tree: Tree, mixing: Mixing, theta: np.ndarray
 
 def _fits(sample: Sample, tree: Tree, mixing: Mixing, theta: np.ndarray, seed: int, reach: _Reach) -> list[Solution]:
     """Fit the model from one curve, and from the groups' own curves as far as ``reach`` lets them stray from it."""
-    if not mixing.varying and sample.family == "gaussian":
+    if not mixing.varying and sample.is_normal and not len(sample.linear.hosts):
         return [_least_squares(sample, tree, mixing, theta)]
     routes = [theta[None]]
     if reach != "pooled" and _has_own_curves(sample, tree, mixing):

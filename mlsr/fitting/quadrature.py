@@ -51,7 +51,9 @@ def correction(sample: Sample, solution: Solution) -> float:
         state.modes[:] = work.present.modes
         state.modes[:, :, :q] += moves
         run(sample, take(programs, np.zeros(len(moves), int)), solution.mixing, Schedule(HELD, 0, 0, 0.0), state)
-        expected = crosses[:, -1, -1] + ((np.einsum("gjk,ngk->ngj", curvature, moves) - 2 * crosses[:, :q, -1]) * moves).sum(2)
+        expected = crosses[:, -1, -1] + (
+            (np.einsum("gjk,ngk->ngj", curvature, moves) - 2 * crosses[:, :q, -1]) * moves
+        ).sum(2)
         excess = np.nan_to_num((state.losses - expected) / solution.variances, nan=np.inf)
         means = np.logaddexp(means, logsumexp(log_weights[first : first + batch, None] - excess / 2, axis=0))
     return float(-2 * means.sum())

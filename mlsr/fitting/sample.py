@@ -35,7 +35,7 @@ class Scales:
 
 @dataclass(frozen=True, eq=False)
 class Sample:
-    """Rows sorted by innermost group, and within it by ``times``, or else in an order that depends on their values alone.
+    """Rows sorted by innermost group, and within it by ``times``, or else by their values alone.
 
     ``crossed`` holds each row's group at each crossed level, or -1 for none. ``open_levels`` are those at which the
     equation's parameters vary. Samples of one table know their innermost groups by the same ``identities``.
@@ -181,7 +181,9 @@ class Sample:
             nesting=nest([codes.max() + 1 for codes in crossed], self._parents_of(groups)),
             identities=self.identities[groups],
             linear=self.linear.take(chosen),
-            crossed=tuple(codes if (own >= 0).all() else own[chosen] for codes, own in zip(crossed, self.crossed, strict=True)),
+            crossed=tuple(
+                codes if (own >= 0).all() else own[chosen] for codes, own in zip(crossed, self.crossed, strict=True)
+            ),
             times=None if self.times is None else self.times[chosen],
             censoring=None if self.censoring is None else self.censoring[chosen],
             classes=None if self.classes is None else np.unique(self.classes[groups], return_inverse=True)[1],
@@ -262,7 +264,9 @@ def prepare(spec: ModelSpec, linear: Linear | None = None, needed: Sequence[int]
     family, times = FAMILIES[spec.family], None if spec.times is None else spec.times[order].astype(float)
     return Sample(
         rows=rows,
-        nesting=nest([len(level.parents) for level in crossed], [level.parents for level in nested] or [np.zeros(1, int)]),
+        nesting=nest(
+            [len(level.parents) for level in crossed], [level.parents for level in nested] or [np.zeros(1, int)]
+        ),
         family=family,
         scales=_scales(family, rows, times),
         identities=np.arange(len(offsets) - 1),

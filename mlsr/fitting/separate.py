@@ -8,8 +8,12 @@ import numpy as np
 from mlsr.core.least_squares import Effort, fit_groups
 from mlsr.core.linearise import Machine, Programs, Rows, scratch
 from mlsr.core.starts import draw_table
-from mlsr.fitting.estimate import Estimate
-from mlsr.fitting.sample import Sample
+from mlsr.fitting.algebra import inverse, square_root
+from mlsr.fitting.estimate import Estimate, Uncertainty
+from mlsr.fitting.sample import Sample, prepare
+from mlsr.formula.spec import ModelSpec
+from mlsr.model.noise import Noise
+from mlsr.model.random import terms_at
 from mlsr.structures.program import evaluate
 from mlsr.structures.tree import Tree
 
@@ -22,9 +26,9 @@ Starts = Sequence[np.ndarray] | np.ndarray | None
 _table = lru_cache(maxsize=8)(draw_table)
 
 
-def machine_for(programs: Programs, n_rows: int) -> Machine:
+def machine_for(programs: Programs) -> Machine:
     """Allocate scratch for the longest of some programs."""
-    return scratch(programs.code, programs.constants, int(np.diff(programs.bounds).max()), n_rows)
+    return scratch(programs.code, programs.constants, int(np.diff(programs.bounds).max()))
 
 
 def take(programs: Programs, numbers: np.ndarray) -> Programs:
@@ -51,24 +55,8 @@ def least_squares(
     for number, start in enumerate(() if starts is None else starts):
         theta[number, :, : start.shape[-1]] = start
     losses = np.empty(theta.shape[:2])
-    fit_groups(programs, rows, effort, _table(seed, 512), machine_for(programs, len(rows.y)), theta, losses)
+    fit_groups(programs, rows, effort, _table(seed, 512), machine_for(programs), theta, losses)
     return theta, losses
-
-
-def inverse(information: np.ndarray) -> np.ndarray:
-    """Invert stacked information matrices whatever their units, leaving out directions that carry none."""
-    scale = np.sqrt(np.einsum("...kk->...k", information))
-    scale = np.where(scale > 0, scale, 1.0)
-    outer = scale[..., :, None] * scale[..., None, :]
-    return np.linalg.pinv(information / outer, rcond=1e-14, hermitian=True) / outer
-
-
-def is_identifiable(information: np.ndarray) -> bool:
-    """Tell whether no parameter's effect can be mimicked by the others."""
-    scale = np.sqrt(np.diag(information))
-    if not (np.isfinite(information).all() and (scale > 0).all()):
-        return False
-    return bool(np.linalg.eigvalsh(information / scale / scale[:, None]).min(initial=1.0) > 1e-11)
 
 
 def information_by_group(sample: Sample, tree: Tree, theta: np.ndarray) -> np.ndarray:
@@ -83,31 +71,48 @@ def separate_estimate(sample: Sample, tree: Tree, theta: np.ndarray, losses: np.
     enough = sizes > p
     degrees = np.where(enough, sizes - p, max((sizes - p)[enough].sum(), 1))
     variances = np.maximum(np.where(enough, losses, losses[enough].sum()) / degrees, sample.least_variance)
-    covs = inverse(information_by_group(sample, tree, theta)) * variances[:, None, None]
-    covs[sizes < p] = np.nan
     # A group that is fitted exactly by count has no likelihood of its own; it takes the others' variance.
     likeliest = np.maximum(np.where(enough, losses / sizes, variances), sample.least_variance)
     deviance = sample.constant + (sizes * np.log(likeliest) + losses / likeliest).sum()
     determined = theta[sizes >= p]
     centred = determined - determined.mean(axis=0)
-    between = centred.T @ centred / max(len(determined) - 1, 1)
     return Estimate(
         tree=tree,
         pooling="none",
         fixed=determined.mean(axis=0),
-        fixed_cov=between / len(determined) if len(theta) > 1 else covs[0],
-        varying=np.full(p, grouped),
-        correlated=True,
-        covariances=(between,) if grouped else (),
-        coefficients=(theta,) if grouped else (),
-        coefficient_covs=(covs,) if grouped else (),
-        variance="group" if grouped else "common",
-        sigma=np.sqrt(variances),
-        power=0.0,
-        power_floor=sample.least_mean,
-        dispersion=np.inf,
+        lognormal=(),
+        pinned=(),
+        terms=terms_at(0, range(p), True) if grouped else (),
+        covariances=(centred.T @ centred / max(len(determined) - 1, 1),) if grouped else (),
+        effects=(theta - determined.mean(axis=0),) if grouped else (),
+        noise=Noise(sample.family.name, "group" if grouped else "common", np.sqrt(variances)),
         llf=float(-deviance / 2),
         n_estimated=int(theta.size + enough.sum()),
+        reml=False,
         converged=True,
-        singular=False,
+        singular=(),
+    )
+
+
+def separate_uncertainty(spec: ModelSpec, estimate: Estimate) -> Uncertainty:
+    """Give each group the errors of a regression of its own, and the fixed effects those of a mean of the groups."""
+    sample, p, grouped = prepare(spec), len(estimate.fixed), bool(spec.levels)
+    theta, sizes = estimate.fixed + (estimate.effects[0] if grouped else np.zeros((1, p))), sample.sizes
+    covs = inverse(information_by_group(sample, estimate.tree, theta)) * estimate.noise.sigma[:, None, None] ** 2
+    covs[sizes < p] = np.nan
+    fixed_cov = estimate.covariances[0] / np.sum(sizes >= p) if grouped else covs[0]
+    left, loadings = max(np.maximum(sizes - p, 0).sum(), 1.0), square_root(fixed_cov)
+    # The two coordinates are the logarithms of the variances between and within the groups.
+    between, within = np.diag(np.sqrt([2 / max(len(sizes) - 1, 1), 2 / left]))
+    return Uncertainty(
+        plain_cov=fixed_cov,
+        loadings=loadings,
+        group_loadings=(np.tile(-loadings, (len(sizes), 1, 1)),) if grouped else (),
+        group_covs=(covs,) if grouped else (),
+        covariances=estimate.covariances,
+        noise=estimate.noise,
+        fixed_slopes=np.multiply.outer(between if grouped else within, fixed_cov),
+        covariance_slopes=tuple(np.multiply.outer(between, covariance) for covariance in estimate.covariances),
+        residual_slopes=within,
+        group_df=np.where(sizes > p, sizes - p, left) if grouped else None,
     )

@@ -22,7 +22,7 @@ def by_level(sample: Sample, of_nodes: np.ndarray) -> list[np.ndarray]:
     return np.split(of_nodes[: len(sample.nesting.parents)], np.cumsum(sample.nesting.counts[len(sample.crossed) : -1]))
 
 
-def _is_singular(sample: Sample, solution: Solution, term: RandomTerm) -> bool:
+def is_singular(sample: Sample, solution: Solution, term: RandomTerm) -> bool:
     """Tell whether, in some direction, next to nothing of the groups' spread is real."""
     places = np.searchsorted(solution.mixing.varying, term.parameters)
     factor, information = (each[term.level][np.ix_(places, places)] for each in (solution.factors, solution.moments))
@@ -55,7 +55,7 @@ def as_estimate(sample: Sample, solution: Solution, parts: Split, grouped: bool)
         n_estimated=len(fixed) - len(mixing.pinned) + count_covariances(terms) + count_noise(sample, mixing.variance),
         reml=mixing.reml,
         converged=solution.converged,
-        singular=tuple(in_whole(term) for term in terms if _is_singular(sample, solution, term)),
+        singular=tuple(in_whole(term) for term in terms if is_singular(sample, solution, term)),
     )
 
 

@@ -132,7 +132,9 @@ def assess(spec: ModelSpec, estimate: Estimate) -> Uncertainty:
     plain = condition(sample, solution, reml=True, detailed=False)
     fixed = _fixed_columns(sample, solution, parts, plain)
     plain_cov = plain.linearised.trailing.system[np.ix_(fixed, fixed)]
-    restricted = remix(sample, solution, JOINT_MODES._replace(moments=True)) if estimate.reml else restrict(sample, solution)
+    restricted = (
+        remix(sample, solution, JOINT_MODES._replace(moments=True)) if estimate.reml else restrict(sample, solution)
+    )
     # The errors are those of the fixed effects that are reported, not of their joint mode.
     reported = replace(solution, factors=restricted.factors, variances=restricted.variances, shapes=restricted.shapes)
     if not is_least_squares(sample, solution):

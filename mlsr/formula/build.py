@@ -25,9 +25,6 @@ from mlsr.formula.table import as_frame, column, is_missing, listing, n_rows
 from mlsr.formula.terms import DOT, Coder, predictors, resolve
 from mlsr.formula.transforms import check_calls, constant
 
-# These have no residual variance, which a random effect for each row would duplicate.
-DISCRETE = ("poisson", "negative_binomial", "binomial")
-
 
 def build_spec(
     formula: str,
@@ -37,6 +34,7 @@ def build_spec(
     weights: Any = None,
     missing: str = "drop",
     family: str = "gaussian",
+    discrete: bool = False,
     structures: Iterable[str] = (),
     context: Mapping[str, Any] | None = None,
     serial: str | None = None,
@@ -62,6 +60,8 @@ def build_spec(
         ``"drop"`` or ``"raise"``.
     family
         Its name, which the model checks. ``"binomial"`` also reads two labels, shares and ``cbind()``.
+    discrete
+        Whether the family lacks a residual variance, which a random effect for each row would duplicate.
     structures
         Equations over the predictors in ``sr()``, to be offered as candidates.
     context
@@ -109,7 +109,7 @@ def build_spec(
     if censoring is not None and censoring.all():
         raise DataError(f"{censored!r} marks every row as censored. It must be 0 where the response was observed.")
     named_times = None if times is None else pd.Series(times, name=serial)
-    labels, levels = learn_levels(parts.levels, kept, left_out, family not in DISCRETE, named_times)
+    labels, levels = learn_levels(parts.levels, kept, left_out, not discrete, named_times)
     check_varies(response, y)
     check_magnitude(response.name, y)
 
@@ -121,7 +121,7 @@ def build_spec(
         design.let_factors_vary(levels, fixed.intercept)
     places = {frozenset(each.columns): place for place, each in enumerate(labels)}
     random = tuple(dict.fromkeys(block for term in parts.random for block in design.add_random(term, places)))
-    for block in () if family in DISCRETE else random:
+    for block in () if discrete else random:
         check_identified(block, levels[block.level])
     if equation:
         equations = [own_equation(equation, coder, frame, columns)]

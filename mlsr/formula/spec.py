@@ -123,6 +123,10 @@ class ModelSpec:
         """Return the values of every column and indicator that ``x`` was computed from."""
         return dict(zip([*self.encoder.recipes, *self.encoder.sources()], [*self.x, *self.sources], strict=True))
 
+    def is_indicator(self, column: int) -> bool:
+        """Tell whether a row of ``x`` marks a category."""
+        return self.encoder is not None and self.encoder.recipes[column][0] == "is"
+
     def with_role(self, role: str) -> list[int]:
         """List the rows of ``x`` that have a role."""
         return [column for column, own in enumerate(self.roles) if own == role]

@@ -3,8 +3,6 @@
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
 from mlsr.control import check_choice, check_flag
 from mlsr.errors import DataError, FormulaError, MlsrError
 from mlsr.formula import ModelSpec, build_spec
@@ -28,13 +26,15 @@ def specify(
     """Read a formula and a table as ``build_spec`` does, and refuse what the family cannot model."""
     check_choice("family", family, list(FAMILIES))
     serial = None if serial is False else serial
-    _check_options(FAMILIES[family], check_flag("zero_inflated", zero_inflated), serial is not None, censored is not None)
-    spec = build_spec(formula, data, family=family, serial=serial, censored=censored, **options)
+    _check_options(
+        FAMILIES[family], check_flag("zero_inflated", zero_inflated), serial is not None, censored is not None
+    )
+    spec = build_spec(
+        formula, data, family=family, serial=serial, censored=censored, discrete=FAMILIES[family].discrete, **options
+    )
     FAMILIES[family].check(spec.y, spec.response)
     if zero_inflated and spec.y.min() > 0:
         raise DataError(f"{spec.response} is never zero, so it has no extra zeros. Leave out zero_inflated=.")
-    if spec.censoring is not None and np.all(spec.censoring):
-        raise DataError(f"Every row is censored by {censored!r}. Mark a response that was measured with 0.")
     return replace(spec, zero_inflated=bool(zero_inflated))
 
 

@@ -6,7 +6,8 @@ from itertools import chain, product, zip_longest
 
 import numpy as np
 
-from mlsr.fitting.partial import independent_columns, linear_tree
+from mlsr.fitting.equation import linear_tree
+from mlsr.fitting.linear import independent_columns
 from mlsr.parallel import Runner
 from mlsr.search.budget import Deadline
 from mlsr.search.problem import EXHAUSTIVE_COLUMNS, Problem
@@ -78,7 +79,7 @@ class Exploration:
     def _is_allowed(self, tree: Tree) -> bool:
         problem, own = self.problem, describe(tree, 1)
         too_large = own.size > problem.settings.max_size or own.n_parameters > problem.settings.max_parameters
-        if too_large or own.n_parameters + len(problem.linear) == 0:
+        if too_large or own.n_parameters == 0:
             return False
         return uses_only(tree, problem.operators)
 
@@ -133,10 +134,11 @@ class Exploration:
     def _screen(self, trees: list[Tree], n_promoted: int) -> None:
         if not trees:
             return
-        problem = self.problem
-        sample, variance = screening_sample(problem, (self.entries or self.linear)[0])
+        problem, best = self.problem, (self.entries or self.linear)[0]
+        bare = problem.absorbing(best.tree, best.solution)
+        sample, variance = screening_sample(problem, bare.sample, best)
         self.n_structures += len(trees)
-        deviances, starts = screen(problem, sample, variance, trees, self.runner)
+        deviances, starts = screen(bare, sample, variance, trees, self.runner)
         # A sample holds only a share of the evidence, and so pays only part of the charge.
         scores = deviances + np.sqrt(sample.n / problem.sample.n) * np.array([self._charge(tree) for tree in trees])
         order = np.argsort(scores, kind="stable")[: min(np.isfinite(scores).sum(), 200)].tolist()
@@ -150,8 +152,7 @@ class Exploration:
     def fit_linear_models(self) -> None:
         """Fit the linear mixed model, and drop its predictors one by one down to the constant."""
         problem = self.problem
-        usable = independent_columns(problem.sample, problem.linear + problem.columns)
-        trials = [sorted(column for column in usable if column in problem.columns)]
+        trials = [sorted(independent_columns(problem.sample.rows.x, problem.columns, problem.sample.linear))]
         while trials:
             trees = [_line(trial) for trial in trials]
             self._seen.update(map(self._form, trees))
@@ -262,7 +263,7 @@ class Exploration:
                 trees = [tree for tree in trees if describe(tree, 1).size < _TOO_LONG_TO_GROW]
                 parents = [trees[place] for place in self._spread(trees, n_parents - (not (stalled or long)))]
                 self._expanded.update(parents)
-                cost = screening_sample(problem, best)[0].n + _OVERHEAD_IN_ROWS
+                cost = screening_sample(problem, problem.sample, best)[0].n + _OVERHEAD_IN_ROWS
                 children = self._children(parents, most, max(int(budget / _ROUNDS_IN_THE_WORK / cost), 20))
                 work += cost * max(len(children), 1)
                 self._screen(children, _PROMOTED)

@@ -10,6 +10,7 @@ from mlsr.control import Settings, suggest
 from mlsr.errors import MlsrError
 from mlsr.fitting.sample import Sample
 from mlsr.formula.spec import ModelSpec
+from mlsr.model.families import FAMILIES
 from mlsr.structures.program import evaluate_parts, slopes
 from mlsr.structures.tree import Tree, columns, nodes
 
@@ -34,7 +35,7 @@ class Demands:
             if name not in known:
                 raise MlsrError(f"{name!r} is not a numeric predictor inside sr(). {suggest(name, list(known))}")
         monotone = [(known[name], 1) for name in settings.increasing] + [(known[n], -1) for n in settings.decreasing]
-        positive = settings.positive and spec.family == "gaussian"  # other families' means are positive anyway
+        positive = settings.positive and FAMILIES[spec.family].scaled  # other families' means are positive anyway
         return cls(frozenset(known[name] for name in settings.require), tuple(monotone), positive)
 
 

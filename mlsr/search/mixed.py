@@ -6,8 +6,8 @@ import numpy as np
 
 from mlsr.control import Settings
 from mlsr.errors import MlsrError
-from mlsr.fitting.partial import as_estimate
-from mlsr.fitting.sample import Sample, prepare
+from mlsr.fitting.sample import Sample
+from mlsr.fitting.state import as_estimate
 from mlsr.formula.spec import ModelSpec
 from mlsr.parallel import Runner
 from mlsr.search.budget import Deadline
@@ -35,9 +35,9 @@ def _settle(shared: tuple[Problem, Sample], task: tuple[Entry, bool]) -> Entry:
     return refine(problem, entry) if refining else entry
 
 
-def _candidate(shared: tuple[Problem, tuple[str, ...]], entry: Entry) -> Candidate:
+def _candidate(shared: tuple[Problem, tuple[str, ...], bool], entry: Entry) -> Candidate:
     """Write an entry in the user's predictors, with a minus sign where a rate or a shift is negative in every group."""
-    problem, names = shared
+    problem, names, has_levels = shared
     solution, whole = entry.solution, problem.in_predictors(entry.solution.tree)
     notes = pole_notes(entry.behaviour, names, whole, curves_of(solution), problem.probe)  # type: ignore[arg-type]
     signs = np.ones(len(solution.fixed))
@@ -46,18 +46,17 @@ def _candidate(shared: tuple[Problem, tuple[str, ...]], entry: Entry) -> Candida
         signs[inner] = np.where((solution.modes[:, inner] < 0).all(axis=0), -1, 1)
         if whole[0] == "mul" and whole[1] == ("p", 0) and whole[2][0] == "sub" and (solution.modes[:, 0] < 0).all():
             whole, signs[0] = ("mul", ("neg", whole[1]), ("sub", whole[2][2], whole[2][1])), -1
-    estimate = as_estimate(problem.sample, solution, problem.grouped)
-    both = np.outer(signs, signs)
+    parts = problem.with_linear_terms(whole)
+    flipped = substitute(parts.whole, {("p", k): ("neg", ("p", k)) for k in np.flatnonzero(signs < 0).tolist()})
+    estimate = as_estimate(problem.sample, solution, replace(parts, whole=flipped), has_levels)
+    own = signs[estimate.varying]
     estimate = replace(
         estimate,
-        tree=substitute(whole, {("p", k): ("neg", ("p", k)) for k in np.flatnonzero(signs < 0).tolist()}),
-        fixed=estimate.fixed * signs,
-        fixed_cov=estimate.fixed_cov * both,
-        covariances=tuple(cov * both for cov in estimate.covariances),
-        coefficients=tuple(theta * signs for theta in estimate.coefficients),
-        coefficient_covs=tuple(covs * both for covs in estimate.coefficient_covs),
+        fixed=estimate.fixed * np.append(signs, np.ones(len(solution.linear))),
+        covariances=tuple(cov * np.outer(own, own) for cov in estimate.covariances),
+        effects=tuple(effects * own for effects in estimate.effects),
     )
-    return Candidate(estimate, entry.score, size(whole), notes)
+    return Candidate(estimate, entry.score, size(parts.whole), notes)
 
 
 def _finalists(exploration: Exploration, offered: list[Entry], count: int) -> dict[Tree, Entry]:
@@ -81,7 +80,7 @@ def _ranked(problem: Problem, entries: list[Entry]) -> list[Entry]:
 def search_mixed(spec: ModelSpec, settings: Settings, runner: Runner) -> Ranking:
     """Rank structures, with their random effects and variance models, by marginal likelihood and length."""
     deadline = Deadline(settings.time_limit)
-    whole = pose(spec, prepare(spec), settings)
+    whole = pose(spec, settings)
     offered = [tree for tree, _ in spec.structures]
     curves = [tree for column in (*whole.columns, *whole.origins) if settings.textbook for tree in curves_in(column)]
     whole = replace(whole, known=frozenset(offered + curves))
@@ -119,5 +118,5 @@ def search_mixed(spec: ModelSpec, settings: Settings, runner: Runner) -> Ranking
             "No equation meets all that was asked. Relax require=, increasing=, decreasing= or positive=, or raise "
             "max_parameters=."
         )
-    candidates = runner.map(_candidate, (whole, spec.names), entries)
+    candidates = runner.map(_candidate, (whole, spec.names, bool(spec.levels)), entries)
     return Ranking(tuple(candidates), "score", n_structures, deadline.notes)

@@ -7,13 +7,13 @@ import numpy as np
 
 from mlsr.control import PAPER_OPERATORS, Settings
 from mlsr.errors import DataError, MlsrError
+from mlsr.fitting.algebra import is_identifiable
 from mlsr.fitting.sample import Sample, prepare
 from mlsr.fitting.separate import (
     CAREFUL,
     QUICK,
     THOROUGH,
     information_by_group,
-    is_identifiable,
     least_squares,
     separate_estimate,
 )
@@ -22,6 +22,7 @@ from mlsr.parallel import Runner
 from mlsr.search.budget import Deadline
 from mlsr.search.guards import Demands, Probe, examine, pole_notes
 from mlsr.search.ranking import Candidate, Ranking
+from mlsr.search.resolution import for_search
 from mlsr.search.sweep import Sweep
 from mlsr.structures.program import pack
 from mlsr.structures.space import Space, exhaustive_space
@@ -122,9 +123,14 @@ def search_paper(spec: ModelSpec, settings: Settings, runner: Runner) -> Ranking
             f'method="paper" has no linear terms, offsets or categorical predictors, such as {others[0]}. '
             'Leave it out, or use method="mixed".'
         )
+    if spec.random or spec.times is not None or spec.censoring is not None or settings.reml:
+        raise MlsrError(
+            'method="paper" is least squares in each group, without terms such as (1 | g), serial=, censored= or '
+            'reml=. Use method="mixed".'
+        )
     if len(spec.levels) > 1:
         raise MlsrError('method="paper" has one level. Write | a:b for a group in each combination, or use "mixed".')
-    deadline, demands, sample = Deadline(settings.time_limit), Demands.read(spec, settings), prepare(spec)
+    deadline, demands, sample = Deadline(settings.time_limit), Demands.read(spec, settings), for_search(prepare(spec))
     space = exhaustive_space(len(spec.x), settings.operators or PAPER_OPERATORS, settings.head)
     wanted = (space.programs.sizes <= settings.max_parameters) & (space.sizes <= settings.max_size)
     if demands.required:

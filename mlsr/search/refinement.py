@@ -7,11 +7,12 @@ from itertools import combinations
 import numpy as np
 
 from mlsr.fitting.laplace import maximise
-from mlsr.fitting.mixed import CLOSE, Mixing, Solution, remix, solve, solve_from_scratch, transfer, try_other_basins
+from mlsr.fitting.mixed import CLOSE, Mixing, Solution, remix, solve, transfer
 from mlsr.fitting.sample import Sample
 from mlsr.fitting.separate import CAREFUL
 from mlsr.search.problem import Problem, can_correlate
 from mlsr.search.score import Entry, is_sound, judge, least_score
+from mlsr.search.starts import solve_from_scratch, try_other_basins
 from mlsr.structures.tree import Tree, n_parameters, substitute
 
 
@@ -61,9 +62,9 @@ def _best(problem: Problem, current: Entry, rivals: list[Solution]) -> Entry:
 
 
 def _simpler_mixings(problem: Problem, mixing: Mixing) -> Iterator[Mixing]:
-    for k in mixing.varying:
-        yield replace(mixing, varying=tuple(other for other in mixing.varying if other != k))
-    if len(mixing.varying) > 1 and can_correlate(problem.sample, len(mixing.varying)):
+    for k in mixing.free:
+        yield replace(mixing, free=tuple(other for other in mixing.free if other != k))
+    if len(mixing.free) > 1 and can_correlate(problem.sample, len(mixing.free)):
         yield replace(mixing, correlated=not mixing.correlated)
 
 
@@ -90,12 +91,13 @@ def _choose_variance(problem: Problem, entry: Entry) -> Entry:
 
 def _explain_parameters(problem: Problem, entry: Entry) -> Entry:
     """Add to a parameter a multiple of a group-level predictor, or of a product of two that it has, while that pays."""
-    included: dict[int, list[Tree]] = {k: [] for k in entry.solution.mixing.varying}
+    included: dict[int, list[Tree]] = {k: [] for k in entry.solution.mixing.free}
     while True:
         solution, p, best, chosen = entry.solution, len(entry.solution.fixed), entry, None
-        if p - len(problem.linear) >= problem.settings.max_parameters:
+        if p - len(problem.random_terms) >= problem.settings.max_parameters:
             return entry
-        start = replace(solution, fixed=np.append(solution.fixed, 0), modes=np.pad(solution.modes, ((0, 0), (0, 1))))
+        modes, *crossed = (np.pad(each, ((0, 0), (0, 1))) for each in (solution.modes, *solution.crossed))
+        start = replace(solution, fixed=np.append(solution.fixed, 0), modes=modes, crossed=tuple(crossed))
         for k, terms in included.items():
             plain = [term for term in terms if term[0] == "x"]
             offered = [("x", column) for column in problem.group_level] + [

@@ -9,14 +9,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from mlsr.fitting.mixed import Solution
-from mlsr.fitting.partial import count_variances
-from mlsr.fitting.separate import is_identifiable
-from mlsr.fitting.uncertainty import reliabilities
+from mlsr.core.likelihoods import SPREAD
+from mlsr.fitting.algebra import is_identifiable
+from mlsr.fitting.mixed import Solution, reliabilities
+from mlsr.fitting.shapes import count_noise
 from mlsr.search.guards import Behaviour, examine
 from mlsr.search.problem import Problem
 from mlsr.structures.length import describe
-from mlsr.structures.program import evaluate, linear_parameters
+from mlsr.structures.program import linear_parameters
 from mlsr.structures.tree import Tree, columns, nodes
 
 _READABLE_LENGTH = 29.0
@@ -131,25 +131,25 @@ def curves_of(solution: Solution, most: int | None = None) -> np.ndarray:
 
 def _estimation_cost(problem: Problem, solution: Solution, settled: bool) -> float:
     """Charge for what was estimated. Until it is ``settled`` which parameters vary, a covariance pays for its rank."""
-    sample, mixing, q = problem.sample, solution.mixing, len(solution.mixing.varying)
+    sample, mixing, q = problem.sample, solution.mixing, len(solution.mixing.free)
     if settled:
         correlations = q * (q - 1) // 2 if mixing.correlated else 0
         further = (q - 1) * (3 + 10 / sample.n_groups) + correlations * (1 + 10 / sample.n_groups)
         if linear := describe(solution.tree, 1).linear:  # the model that the user would fit anyway wins near-ties
-            spreads, slopes = (solution.factors**2).sum(axis=(0, 2)), np.array(mixing.varying, int)
+            spreads, slopes = (solution.factors**2).sum(axis=(0, 2))[:q], np.array(mixing.free, int)
             # The discount must not let in a predictor whose only claim is a chance spread of slopes about zero.
             doubtful = (slopes > 0) & (solution.fixed[slopes] ** 2 * sample.n_groups < 9 * spreads)
             further = further / 3 + 4 * doubtful.sum()
-        covariances = len(sample.nesting.counts) * (_group_cost(problem) + 1 + further) if q else 0.0
+        covariances = len(sample.open_levels) * (_group_cost(problem) + 1 + further) if q else 0.0
         # Groups seldom differ in shape or slope and yet agree in level or scale.
         levels = {0} if linear else linear_parameters(solution.tree)
-        covariances += 3 * bool(q and levels and levels.isdisjoint(mixing.varying))
+        covariances += 3 * bool(q and levels and levels.isdisjoint(mixing.free))
     else:
         ranks = (reliabilities(sample, solution) > 0.02).sum(axis=1)
         covariances = float(2 * (ranks * q - ranks * (ranks - 1) / 2 if mixing.correlated else ranks).sum())
-    extra = max(count_variances(sample, mixing) - 1, 0)
+    extra = count_noise(sample, mixing.variance) - count_noise(sample, "common")
     each = math.log(sample.n / sample.n_groups) + 2 if mixing.variance == "group" else parameter_cost(problem) + 6
-    count = len(solution.fixed) + q + min(extra, 1) + 1
+    count = len(solution.fixed) + len(solution.linear) + q + min(extra, 1) + 1
     small_sample = 2 * count * (count + 1) / max(sample.n - count - 1, 1)  # as in the corrected AIC
     return len(solution.fixed) * parameter_cost(problem) + covariances + extra * each + small_sample
 
@@ -161,8 +161,8 @@ def precision_of(problem: Problem, solution: Solution) -> float:
 
 def least_score(problem: Problem, tree: Tree, solution: Solution, settled: bool) -> float:
     """Return the score of a solution whose curves behave well."""
-    # Any parameter beyond the structure's and the linear terms' belongs to a group-level predictor.
-    explaining = len(solution.fixed) - describe(tree, problem.n_predictors).n_parameters - len(problem.linear)
+    # Any parameter beyond the structure's and the random terms' belongs to a group-level predictor.
+    explaining = len(solution.fixed) - describe(tree, problem.n_predictors).n_parameters - len(problem.random_terms)
     precision = precision_of(problem, solution)
     symbols = length(problem, tree, precision)
     symbols += explaining * (2 + _group_cost(problem) - parameter_cost(problem))
@@ -181,15 +181,15 @@ def is_sound(problem: Problem, solution: Solution) -> bool:
     p, sample = len(solution.fixed), problem.sample
     if not (solution.deviance < np.inf and np.isfinite(solution.moments).all() and np.isfinite(solution.factors).all()):
         return False
-    if p > max(sample.n - 2, 1):
+    if solution.aliased or p + len(solution.linear) > max(sample.n - 2, 1):
         return False
     if solution.mixing.variance != "common" and len(problem.variances) > 1 and sample.is_exact(solution.variances):
         return False
-    if solution.mixing.variance == "power" and len(problem.variances) > 1:
-        means = evaluate(solution.tree, sample.rows.x, solution.group_modes, sample.codes)
-        if solution.shape <= 0 or means.min() <= sample.least_mean:
-            return False
-    return is_identifiable(solution.crosses[:, :p, :p].sum(axis=0))
+    chose_power = solution.mixing.variance == "power" and len(problem.variances) > 1
+    if chose_power and (solution.shapes[SPREAD] <= 0 or solution.fitted(sample).min() <= sample.scales.least_mean):
+        return False
+    estimated = [k for k in range(p) if k not in solution.mixing.pinned]
+    return is_identifiable(solution.information[estimated][:, estimated])
 
 
 def judge(problem: Problem, tree: Tree, solution: Solution, settled: bool, final: bool = False) -> Entry:

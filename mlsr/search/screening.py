@@ -7,15 +7,17 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from mlsr.control import PAPER_OPERATORS
-from mlsr.fitting.mixed import ROUGH, Mixing, new_state, pooled_starts, run, separate_starts, staged
+from mlsr.fitting.mixed import ROUGH, Mixing, new_state, run, staged
 from mlsr.fitting.sample import Sample
 from mlsr.fitting.separate import CAREFUL, QUICK, pooled
+from mlsr.fitting.shapes import as_noise
 from mlsr.parallel import Runner
 from mlsr.search.problem import EXHAUSTIVE_COLUMNS, Problem
 from mlsr.search.score import Entry
+from mlsr.search.starts import pooled_starts, separate_starts
 from mlsr.search.sweep import Sweep
 from mlsr.structures.length import describe
-from mlsr.structures.program import evaluate, pack
+from mlsr.structures.program import pack
 from mlsr.structures.space import Space, exhaustive_space
 from mlsr.structures.tree import Tree, substitute
 from mlsr.structures.unit_free import unit_free_space
@@ -40,18 +42,13 @@ class _LogError:
         return np.log(np.maximum(losses / self.sizes, self.least)) @ self.sizes + 3 * len(self.sizes) * n_parameters
 
 
-def _sweep(
-    problem: Problem, space: Space, chosen: list[int], rest: tuple[Tree, np.ndarray], runner: Runner
-) -> list[Tree]:
-    """Return the best of a space in the ``chosen`` columns, by least squares on two growing samples.
-
-    ``rest`` is the linear terms and the offset, with their parameters ``(1, p)``.
-    """
+def _sweep(problem: Problem, space: Space, chosen: list[int], runner: Runner) -> list[Tree]:
+    """Return the best of a space in the ``chosen`` columns, by least squares on two growing samples."""
     numbers, typical = np.arange(len(space.trees)), float(np.median(problem.sample.sizes))
     stages = [(48, 16, CAREFUL if len(numbers) < _SMALL_SPACE and len(chosen) < 3 else QUICK), (160, 32, CAREFUL)]
     for (n_rows, each, effort), survivors in zip(stages, _SURVIVORS, strict=True):
         rows = problem.sample.thinned(round(n_rows / min(typical, each)), n_rows).tamed
-        y = rows.y - evaluate(rest[0], rows.x, rest[1], np.zeros(len(rows.y), int))
+        y = rows.y - rows.x[list(problem.offsets)].sum(axis=0)
         rows = (pooled(rows) if typical < 5 else rows)._replace(x=rows.x[chosen], y=y)
         criterion = _LogError(np.diff(rows.offsets), problem.sample.least_variance)
         scores = Sweep(space.programs, rows, effort, problem.settings.seed, criterion).scores(numbers, runner)
@@ -73,23 +70,22 @@ def sweep_spaces(problem: Problem, linear: Entry, further: bool, runner: Runner)
     They are the paper's space and the shortest unit-free structures or, going ``further``, the next shortest.
     """
     settings, chosen = problem.settings, list(problem.columns[:EXHAUSTIVE_COLUMNS])
-    fixed = linear.solution.fixed
-    rest = problem.complete(("c", 0.0)), np.nan_to_num(fixed[None, len(fixed) - len(problem.linear) :])
+    problem = problem.absorbing(linear.tree, linear.solution)
     positive = tuple(column in problem.positive for column in chosen)
     cuts = [int(cut * settings.effort) + 20 for cut in _UNIT_FREE[len(chosen) - 1]]
     spaces = [unit_free_space(positive, problem.operators, *(cuts if further else (0, cuts[0])))]
     if not further:
         spaces.insert(0, exhaustive_space(len(chosen), settings.operators or PAPER_OPERATORS, settings.head))
-    found = [_sweep(problem, space, chosen, rest, runner) for space in spaces if space.trees]
+    found = [_sweep(problem, space, chosen, runner) for space in spaces if space.trees]
     return found, sum(len(space.trees) for space in spaces)
 
 
 def lacks_fit(problem: Problem, entry: Entry) -> bool:
     """Tell whether rows with like predictors have like residuals, so that a better structure is still to be found."""
     sample, solution = problem.sample, entry.solution
-    fitted = evaluate(solution.tree, sample.rows.x, solution.group_modes, sample.codes)
-    residuals = (sample.working.y - fitted) * sample.working.root_weights / np.sqrt(solution.variances)[sample.codes]
-    if sample.is_exact(solution.variances) or sample.family != "gaussian" or sample.n < 10 * _NEIGHBOURS:
+    fitted = solution.fitted(sample)
+    residuals = (sample.rows.y - fitted) * sample.rows.root_weights / np.sqrt(solution.variances)[sample.codes]
+    if sample.is_exact(solution.variances) or not sample.family.scaled or sample.n < 10 * _NEIGHBOURS:
         return False
     x = sample.rows.x[list(problem.columns[:EXHAUSTIVE_COLUMNS])]
     points = (np.argsort(np.argsort(x, kind="stable")) / sample.n).T
@@ -98,17 +94,20 @@ def lacks_fit(problem: Problem, entry: Entry) -> bool:
     return bool(12 * (ranks[:, None] * ranks[near]).sum() / np.sqrt(2 * near.size) > 3.5)
 
 
-def screening_sample(problem: Problem, best: Entry) -> tuple[Sample, str]:
-    """Choose rows and a variance model to screen with: the noisier the data, the more rows it takes."""
-    sample, solution = problem.sample, best.solution
-    fitted = evaluate(solution.tree, sample.rows.x, solution.group_modes, sample.codes)
-    y, root = sample.working.y, sample.working.root_weights
+def screening_sample(problem: Problem, sample: Sample, best: Entry) -> tuple[Sample, str]:
+    """Choose some of a problem's rows, as ``sample`` holds them, and a variance model to screen with.
+
+    The noisier the data, the more rows it takes.
+    """
+    solution, fitted = best.solution, best.solution.fitted(problem.sample)
+    y, root = sample.family.working(sample.rows.y, sample.rows.root_weights)
     shares = sample.sizes * sample.group_means((root * (y - fitted)) ** 2) / (sample.spreads + sample.least_variance)
     unexplained = np.quantile(shares, 0.3) if np.isfinite(shares).all() else 1.0
     n_rows = int(np.clip(3000 * unexplained, 108, 480))
     variance = solution.mixing.variance
-    if variance == "power":  # the best fit's weights stand in for each candidate's own
-        weights = np.maximum(np.abs(fitted), sample.least_mean) ** -solution.shape
+    if variance not in ("common", "group"):  # the best fit's weights stand in for each candidate's own
+        noise = as_noise(sample, variance, solution.variances, solution.shapes)
+        weights = 1 / noise.scale(fitted, noise.sigma[0])
         rows = sample.rows._replace(root_weights=root * weights / np.exp(np.log(weights).mean()))
         sample, variance = replace(sample, rows=rows), "common"
     n_groups = max(6, round(n_rows / min(np.median(sample.sizes), 9 if sample.n_groups > _FEW_GROUPS else 16)))
@@ -119,7 +118,7 @@ def screening_sample(problem: Problem, best: Entry) -> tuple[Sample, str]:
 class _Screen:
     sample: Sample
     variance: str
-    n_common: int | None  # None: there are no groups, and every parameter is common
+    grouped: bool
     seed: int
 
 
@@ -128,8 +127,9 @@ def _screen_some(screen: _Screen, trees: Sequence[Tree]) -> tuple[np.ndarray, np
     sample, programs = screen.sample, pack(trees)
     apart = 1 < sample.n_groups <= _FEW_GROUPS and np.median(sample.sizes) >= 12
     starts = (separate_starts if apart else pooled_starts)(sample, programs, QUICK if apart else _STARTS, screen.seed)
-    q = 0 if screen.n_common is None else starts.shape[2] - screen.n_common
-    state, mixing = new_state(sample, starts, q), Mixing((), sample.n_groups > 1.5 * q + 2, screen.variance)
+    q = starts.shape[2] if screen.grouped else 0
+    mixing = Mixing(tuple(range(q)), sample.n_groups > 1.5 * q + 2, screen.variance)
+    state = new_state(sample, mixing, starts)
     run(sample, programs, mixing, staged(ROUGH, starts), state)
     return state.deviance, state.fixed
 
@@ -139,7 +139,7 @@ def screen(
 ) -> tuple[np.ndarray, list[np.ndarray]]:
     """Return each structure's rough deviance with every parameter varying, and its fixed effects."""
     whole = [problem.complete(tree) for tree in trees]
-    shared = _Screen(sample, variance, len(problem.linear) if problem.grouped else None, problem.settings.seed)
+    shared = _Screen(sample, variance, problem.grouped, problem.settings.seed)
     step, counts = max(1, _ROWS_IN_A_TASK // sample.n), np.array([describe(tree, 1).n_parameters for tree in trees])
     alike = [np.flatnonzero(counts == count) for count in np.unique(counts)[::-1]]
     tasks = [places[first : first + step] for places in alike for first in range(0, len(places), step)]

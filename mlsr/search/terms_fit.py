@@ -2,9 +2,18 @@
 
 from collections import Counter
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
+from mlsr.core.linearise import Rows
+from mlsr.core.mixed import COLD, Schedule
+from mlsr.fitting import algebra
+from mlsr.fitting.border import Linear
+from mlsr.fitting.equation import linear_tree
+from mlsr.fitting.mixed import Mixing, solve_with_work
+from mlsr.fitting.sample import Sample, Scales, nest
+from mlsr.model.families import FAMILIES
 from mlsr.search.terms_library import Library, Term, columns_of, factor_cost
 
 # Errors below this share of the response's spread count as none, so that exact fits are ranked by length alone.
@@ -12,7 +21,7 @@ RESOLUTION = 1e-5
 # Charged for each term, beyond its coefficient and factors: it was picked from many on the same columns.
 TERM_NATS = 1.5
 RIDGE = 1e-13
-VARIANCE_STEPS = 10
+_SCHEDULE = Schedule(COLD, iterations=1, steps=12, tolerance=2.0, detailed=True)
 
 
 @dataclass(frozen=True)
@@ -27,8 +36,6 @@ class Solution:
         Nats to describe the response given the equation, and to describe the equation.
     support
         ``(k,)`` roughly how much the misfit would rise without each term.
-    variances
-        ``(k + 1,)`` each coefficient's variance between groups, over the residual variance.
     coefficients
         ``(n_groups, k + 1)``, of the standardised terms; one row if nothing varies.
     """
@@ -38,7 +45,6 @@ class Solution:
     misfit: float
     length: float
     support: np.ndarray
-    variances: np.ndarray
     coefficients: np.ndarray
 
     @property
@@ -134,17 +140,12 @@ class Regression:
         shapes = [sum(map(factor_cost, term)) for term in terms]
         return -(self.term_cost + np.array(shapes) + self.column_cost * np.array(alone))
 
-    def solve(self, terms: tuple[Term, ...], near: Solution | None = None) -> Solution:
-        """Fit a sum, starting its variances from those of a similar one."""
+    def solve(self, terms: tuple[Term, ...]) -> Solution:
+        """Fit a sum."""
         terms = tuple(sorted(terms))
         if terms not in self._solutions:
             design = np.array([self.vector(term) for term in ((), *terms)])
-            if self.grouped:
-                known = {} if near is None else dict(zip(((), *near.terms), near.variances, strict=True))
-                start = np.array([max(known.get(term, 1.0), 0.01) for term in ((), *terms)])
-                self._solutions[terms] = self._solve_mixed(terms, design, start)
-            else:
-                self._solutions[terms] = self._solve_pooled(terms, design)
+            self._solutions[terms] = (self._solve_mixed if self.grouped else self._solve_pooled)(terms, design)
         return self._solutions[terms]
 
     def _solve_pooled(self, terms: tuple[Term, ...], design: np.ndarray) -> Solution:
@@ -156,35 +157,32 @@ class Regression:
         squares = residual @ residual + self.n * self.resolution**2
         support = 0.5 * self.n * np.log1p(fixed**2 / np.abs(inverse.diagonal()) / squares)
         misfit = 0.5 * self.n * np.log(squares / self.n)
-        return Solution(terms, residual, misfit, self.length(terms), support[1:], np.zeros(len(design)), fixed[None])
+        return Solution(terms, residual, misfit, self.length(terms), support[1:], fixed[None])
 
-    def _solve_mixed(self, terms: tuple[Term, ...], design: np.ndarray, variances: np.ndarray) -> Solution:
-        """Maximise the marginal likelihood by fixed-point steps.
+    def _solve_mixed(self, terms: tuple[Term, ...], design: np.ndarray) -> Solution:
+        k, sample = len(design), self._sample.with_columns(design)
+        line, mixing = linear_tree([("x", j) for j in range(k)], False), Mixing(tuple(range(k)), correlated=False)
+        found, work = solve_with_work(sample, line, mixing, np.zeros((1, k)), _SCHEDULE)
+        residual = self.y - np.einsum("kn,kn->n", design, np.repeat(found.modes.T, self.sizes, axis=1))
+        noise, between, scores = found.variances[0], np.diag(found.factors[0]) ** 2, work.linearised.messages.scores
+        fit = residual @ residual / noise + between @ (scores**2).sum(axis=0)
+        log_determinant = found.deviance - sample.constant - self.n * np.log(noise) - fit
+        squares = fit * noise + self.n * self.resolution**2
+        # The share of each coefficient's variance between groups that a group's rows leave.
+        kept = np.einsum("gkk->gk", work.linearised.posterior.spreads[:-1]) / np.where(between > 0, between, 1.0)
+        kept = np.where(between > 0, np.abs(kept) + 1e-300, 1.0)
+        errors = np.abs(algebra.inverse(work.linearised.trailing.information[:k, :k]).diagonal()) + 1e-300
+        rise = found.fixed**2 / errors + between * (scores**2 / kept).sum(axis=0)
+        support = 0.5 * self.n * np.log1p(rise * noise / squares) + 0.5 * np.log(kept).sum(axis=0)
+        misfit = 0.5 * self.n * np.log(squares / self.n) + 0.5 * log_determinant
+        return Solution(terms, residual, misfit, self.length(terms), support[1:], found.modes)
 
-        With ``A`` a group's cross-products and ``L`` the variances, ``Z' inv(V) = inv(I + A L) Z'``. That form
-        has no cancellation when the variances are huge, as they are without noise.
-        """
-        identity = np.eye(len(design))
-        cross = np.array([np.add.reduceat(design * row, self.starts, axis=1) for row in (*design, self.y)]).T
-        gram, moments = cross[:, :, :-1] + RIDGE * identity, cross[:, :, -1:]
-        for step in range(VARIANCE_STEPS):
-            inflation = identity + gram * variances
-            shrink = np.linalg.inv(inflation)
-            information = (shrink @ gram).sum(axis=0)
-            inverse = np.linalg.inv(information + RIDGE * np.diag(np.abs(information.diagonal())))
-            fixed = inverse @ (shrink @ moments).sum(axis=0)
-            scores = (shrink @ (moments - gram @ fixed))[:, :, 0]
-            coefficients = fixed.T + variances * scores
-            residual = self.y - np.einsum("kn,kn->n", design, np.repeat(coefficients.T, self.sizes, axis=1))
-            pull = (scores**2).sum(axis=0)
-            squares = residual @ residual + variances @ pull + self.n * self.resolution**2
-            ratio = pull * self.n / squares / np.abs(information.diagonal())
-            freedom = variances * np.abs(information.diagonal())
-            if step == VARIANCE_STEPS - 1 or freedom @ (ratio - 1) ** 2 < 0.5:
-                break
-            variances = np.clip(variances * ratio, 1e-9, RESOLUTION**-2)
-        kept = np.abs(np.einsum("gkk->gk", shrink)) + 1e-300
-        rise = fixed[:, 0] ** 2 / np.abs(inverse.diagonal()) + variances * (scores**2 / kept).sum(axis=0)
-        support = 0.5 * self.n * np.log1p(rise / squares) + 0.5 * np.log(kept).sum(axis=0)
-        misfit = 0.5 * self.n * np.log(squares / self.n) + 0.5 * np.linalg.slogdet(inflation)[1].sum()
-        return Solution(terms, residual, misfit, self.length(terms), support[1:], variances, coefficients)
+    @cached_property
+    def _sample(self) -> Sample:
+        """The weighted response as the engine takes it; the design is weighted too."""
+        n_groups, least = len(self.starts), self.resolution**2
+        rows = Rows(np.zeros((0, self.n)), self.y, np.ones(self.n), np.append(self.starts, self.n))
+        nesting, none = nest([], [np.zeros(n_groups, int)]), Linear.of([], [], self.n)
+        return Sample(
+            rows, nesting, FAMILIES["gaussian"], Scales(0.0, least, 1.0, 1.0), np.arange(n_groups), none, (0,)
+        )

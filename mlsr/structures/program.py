@@ -128,7 +128,7 @@ def pack(trees: Sequence[Tree]) -> Programs:
 def _run(
     program: Program, x: np.ndarray, theta: np.ndarray, group: np.ndarray, slots: Sequence[int], derive: bool
 ) -> np.ndarray:
-    machine = scratch(program.code, program.constants, len(program.code), 0)
+    machine = scratch(program.code, program.constants, len(program.code))
     out = np.empty((1 + len(slots), len(group)))
     evaluator.evaluate_rows(
         program.code,

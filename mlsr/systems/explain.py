@@ -7,8 +7,8 @@ from operator import attrgetter
 
 import numpy as np
 
-from mlsr.search.terms import tail_weights
 from mlsr.blas import one_blas_thread
+from mlsr.search.terms import tail_weights
 from mlsr.search.terms_fit import RESOLUTION, Regression, Solution, spread
 from mlsr.search.terms_growth import Growth
 from mlsr.search.terms_library import Library, Term, build_library, columns_of, sum_tree

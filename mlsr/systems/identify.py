@@ -3,10 +3,10 @@
 from collections.abc import Iterable
 from typing import Any
 
+from mlsr.blas import one_blas_thread
 from mlsr.control import DEFAULT_OPERATORS, Settings, check_choice, check_flag
 from mlsr.errors import MlsrError
 from mlsr.parallel import Runner
-from mlsr.blas import one_blas_thread
 from mlsr.systems import published
 from mlsr.systems.equations import settle
 from mlsr.systems.report import METHODS

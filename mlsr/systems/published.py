@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from mlsr.blas import one_blas_thread
 from mlsr.parallel import Runner
 from mlsr.search.terms import tail_weights
-from mlsr.blas import one_blas_thread
 from mlsr.search.terms_fit import RESOLUTION, spread
 from mlsr.search.terms_growth import Growth
 from mlsr.structures.tree import size
