@@ -17,8 +17,11 @@ from typing import Any
 import numba
 import numpy as np
 from numba.core.caching import FunctionCache, NullCache
-from numba.core.types import unliteral
+from numba.core.codegen import JITCodeLibrary
+from numba.core.compiler import Compiler
 from numba.extending import intrinsic
+
+from mlsr.core.references import by_reference
 
 # Plain fastmath would also delete the tests for NaN and infinity.
 _OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": {"contract"}, "no_cfunc_wrapper": True}
@@ -113,14 +116,35 @@ scalar = _marker("optsize")
 vector = _marker("noinline")
 
 
+class _Fragment(JITCodeLibrary):
+    """A helper's code, left for the kernels that call it to optimise and translate.
+
+    numba would do both for every function, together with all that it calls: many times over for a deep chain of calls.
+    """
+
+    codegen: Any = SimpleNamespace(set_env=lambda *_: None)
+
+    def _optimize_final_module(self) -> None:
+        pass
+
+    def _finalize_final_module(self) -> None:
+        self._finalized = True
+
+
+class _FragmentCompiler(Compiler):
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self.state.library = _Fragment(self.state.targetctx.codegen(), "helper")
+
+
 def _internal(function: Callable[..., Any], **options: Any) -> Any:
     if _DISABLED:
         return _interpreted(function)
     settings: dict[str, Any] = _OPTIONS | {"_nrt": False, "no_cpython_wrapper": True} | options
-    dispatcher: Any = numba.njit(**settings)(function)
+    dispatcher: Any = numba.njit(pipeline_class=_FragmentCompiler, **settings)(function)
     resolve = dispatcher.get_call_template
     # Otherwise numba compiles one copy for each constant that a caller passes.
-    dispatcher.get_call_template = lambda args, kws: resolve(tuple(unliteral(arg) for arg in args), kws)
+    dispatcher.get_call_template = lambda args, kws: resolve(tuple(map(by_reference, args)), kws)
     return dispatcher
 
 

@@ -96,7 +96,12 @@ def _solve(model: Model, schedule: Schedule, n_steps: int, work: Work) -> Devian
 def _try_steps(machine: Machine, first: int, last: int, damping: float, shared: float, work: Work) -> float:
     """Expand the loss of some groups along their steps; return by how much it exceeds what could be accepted."""
     scalar()
-    present, trial, steps, variances = work.present, work.trial, work.linearised.steps, work.linearised.components[1]
+    present, trial, steps, variances = (
+        work.present,
+        work.trial,
+        work.linearised.steps,
+        work.linearised.components.variances,
+    )
     p, excess = present.modes.shape[1], 0.0
     for g in range(first, last):
         for k in range(p):
@@ -172,7 +177,9 @@ def _step_noise(machine: Machine, model: Model, limits: Limits, schedule: Schedu
     linearised, gain = work.linearised, 0.0
     if work.data.likelihood.scaled and not model.quadratic:
         scoring = linearised.scoring
-        best_variances(model, work.present.scatters, linearised.posterior.degrees, scoring, linearised.components[1])
+        best_variances(
+            model, work.present.scatters, linearised.posterior.degrees, scoring, linearised.components.variances
+        )
     for which in range(len(work.shapes)):
         if limits.least[which] < limits.most[which]:
             gain += _step_shape(machine, model, limits, schedule, which, work)
@@ -199,7 +206,11 @@ def _start(machine: Machine, model: Model, work: Work) -> None:
 def _adopt(limits: Limits, model: Model, work: Work, all_modes: np.ndarray) -> float:
     """Take up the fixed effects and all nodes' modes; return the squared steps in standard errors, less rounding."""
     scalar()
-    fixed, shifts, variances = work.linearised.fixed, work.linearised.messages.shifts, work.linearised.components[1]
+    fixed, shifts, variances = (
+        work.linearised.fixed,
+        work.linearised.messages.shifts,
+        work.linearised.components.variances,
+    )
     for k in range(len(fixed)):
         for node in range(len(all_modes)):
             all_modes[node, k] = fixed[k] + shifts[node, k]
@@ -225,7 +236,7 @@ def _close(
         len(stiffness),
         len(linearised.fixed),
         linearised.steps.losses,
-        linearised.components[1],
+        linearised.components.variances,
     )
     copy(present.modes, before.modes)
     copy(present.coefficients, before.coefficients)

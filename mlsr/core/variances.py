@@ -139,7 +139,8 @@ def _step_border(offsets: np.ndarray, border: Border, at: Expansion, step: np.nd
 def _solve(model: Model, border: Border, at: Expansion, held: bool, work: Linearised) -> Deviance:
     """Set the steps to the modes at the present components, with the fixed effects ``held`` or not."""
     scalar()
-    (factors, variances), nesting, block, steps = work.components, model.nesting, work.trailing, work.steps
+    factors, variances = work.components.factors, work.components.variances
+    nesting, block, steps = model.nesting, work.trailing, work.steps
     p, n_random, everything = len(work.fixed), border.firsts[-1], len(block.step)
     log_determinant = upward(variances, factors, nesting, border, work.messages, block.information)
     n_moved, n_integrated = n_random if held else everything, everything if model.reml else n_random
@@ -163,7 +164,8 @@ def _solve(model: Model, border: Border, at: Expansion, held: bool, work: Linear
 def take_moments(model: Model, border: Border, at: Expansion, detailed: bool, work: Linearised) -> None:
     """Fill in the posterior, once, after a solution; if ``detailed``, with every group's covariance."""
     scalar()
-    (factors, variances), block, out, offsets = work.components, work.trailing, work.posterior, model.offsets
+    factors, variances = work.components.factors, work.components.variances
+    block, out, offsets = work.trailing, work.posterior, model.offsets
     n_integrated, spreading = len(block.step) if model.reml else border.firsts[-1], len(work.messages.whiteners) > 0
     clear(out.information)
     clear(out.scatter)
@@ -197,7 +199,8 @@ def best_variances(model: Model, sums: np.ndarray, degrees: np.ndarray, scoring:
 def start_factors(model: Model, at: Expansion, work: Linearised) -> None:
     """Let each parameter vary as its modes do, and enough to explain the residuals too."""
     scalar()
-    (factors, variances), n_groups = work.components, len(at.modes)
+    factors, variances = work.components.factors, work.components.variances
+    n_groups = len(at.modes)
     clear(factors)
     for k in range(factors.shape[1]):
         information, mean, square = 0.0, 0.0, 0.0
@@ -232,7 +235,8 @@ def _keep_as_best(model: Model, work: Linearised) -> None:
 @helper
 def _step_from_best(model: Model, length: float, work: Linearised) -> None:
     scalar()
-    (factors, variances), scoring = work.components, work.scoring
+    factors, variances = work.components.factors, work.components.variances
+    scoring = work.scoring
     if length == 0:
         copy(scoring.best.factors, factors)
     for level in range(len(factors) if length else 0):
