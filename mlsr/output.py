@@ -1,11 +1,13 @@
 """The one way in which a file is written: whole, or not at all."""
 
 import errno
+import io
 import os
 import stat
 import uuid
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from mlsr.errors import MlsrError
 
@@ -35,6 +37,13 @@ def write_file(path: str | os.PathLike[str], content: bytes | str) -> None:
         raise
     except OSError as error:
         raise MlsrError(f"Cannot write {target}: {error.strerror}. Give a file in a writable folder.") from error
+
+
+def write_figure(path: str | os.PathLike[str], figure: Any, **options: Any) -> None:
+    """Write a Matplotlib figure as ``write_file`` does, in the format of the suffix and with ``savefig``'s options."""
+    image = io.BytesIO()
+    figure.savefig(image, format=Path(path).suffix[1:] or None, **options)
+    write_file(path, image.getvalue())
 
 
 def _replace(target: Path, data: bytes, earlier: os.stat_result | None) -> None:

@@ -16,6 +16,7 @@ from mlsr.bench.report import Table
 from mlsr.bench.runs import timed
 from mlsr.bench.synthetic import as_problem, data_sets
 from mlsr.errors import MlsrError
+from mlsr.output import write_figure
 from mlsr.parallel import Runner
 
 NOISE_FREE = ("3var-default", "2var-default")
@@ -123,7 +124,7 @@ def _draw(curves: list[pd.DataFrame], output: Path) -> None:
         axes.axhline(POOR, color="C3", linestyle="--", label=f"poor: below {POOR}")
         axes.set(title=coefficient, xlabel="labels shuffled, %")
     axes.legend()
-    figure.savefig(output, dpi=120)
+    write_figure(output, figure, dpi=120)
 
 
 def decoys(

@@ -13,12 +13,17 @@ from mlsr.errors import MlsrError
 
 # The library's remedies are Python. Each is respelt as the option that does the same here.
 _RESPELLINGS = (
-    (r"\bpopulation=True", "--population"),
-    (r"\b(new_groups|family|missing|method|variance)=['\"](\w+)['\"]", lambda m: f"--{m[1].replace('_', '-')} {m[2]}"),
+    (r"\b(population|reml|zero_inflated)=True", lambda m: f"--{m[1].replace('_', '-')}"),
+    (
+        r"\b(new_groups|family|missing|method|variance|serial|censored)=['\"](\w+)['\"]",
+        lambda m: f"--{m[1].replace('_', '-')} {m[2]}",
+    ),
     (r"\b(weights|family|varying|start|effort|operators|require|seed|alpha)=(?![^\s.,])", r"--\1"),
+    (r"\b(variance|serial|censored|lognormal|effects)=(?![^\s.,])", r"--\1"),
+    (r"\bserial=False", "--no-serial"),
     (r"\b(rism|nlme)\(\)", r"--method \1"),
     (r"Its columns are .*", rf"\g<0> {HEADER_ADVICE}"),
-    (r"mark them as missing\.", "mark them as missing with --na; --decimal and --thousands say how numbers are spelt."),
+    (r"mark them as missing\.", "mark them as missing with --na."),
 )
 
 
@@ -62,7 +67,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         The exit status: 0, or 2 after an error, 130 after Ctrl-C and 141 when the reader of the output has gone.
     """
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(encoding="utf-8")
+        sys.stdout.reconfigure(encoding="utf-8", newline="\n")
     try:
         with warnings.catch_warnings():
             warnings.showwarning = _show_warning

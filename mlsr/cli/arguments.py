@@ -1,15 +1,34 @@
 """The command line's grammar. It imports nothing heavy, so that ``--help`` answers at once."""
 
 import argparse
+from collections.abc import Collection
+from dataclasses import dataclass
 from importlib.metadata import PackageNotFoundError, version
 from typing import NoReturn
 
+from mlsr.control import VARIANCES
 from mlsr.errors import MlsrError
 
 HEADER_ADVICE = "If a title stands above the header, pass --skip with its number of lines; --sep sets the separator."
 # Fewer than pandas' own, which would drop a treatment called "None".
 MISSING = ("NA", "N/A", "#N/A", "NaN", "nan", "NULL")
-_DATA = "a CSV file, - for the standard input, or a bundled data set such as sleepstudy"
+_DATA = "a CSV, Excel, Stata, SPSS or Parquet file, - for the standard input, or a bundled data set such as sleepstudy"
+
+
+@dataclass(frozen=True)
+class Dialect:
+    """The options that say how a file is read. None leaves a choice to the default, and allows its checks."""
+
+    sep: str | None = None
+    decimal: str | None = None
+    thousands: str | None = None
+    encoding: str = "utf-8"
+    quotes: str | None = None
+    skip: int = 0
+    skip_footer: int | None = None
+    na: Collection[str] | None = None
+    sheet: str | None = None
+    codes: bool = False
 
 
 class _Parser(argparse.ArgumentParser):
@@ -38,6 +57,13 @@ def _starting_value(text: str) -> tuple[str, float]:
         raise argparse.ArgumentTypeError(f"write NAME=NUMBER, not {text!r}") from None
 
 
+def _effect(text: str) -> tuple[str, str]:
+    name, _, terms = text.partition("=")
+    if not (name.strip() and terms.strip()):
+        raise argparse.ArgumentTypeError(f"write NAME=TERMS, as in 'A=Diet + weight', not {text!r}")
+    return name.strip(), terms.strip()
+
+
 def _add_file_options(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("reading the file")
     group.add_argument("--sep", type=_character, help="the separator (default: the header's comma, semicolon or tab)")
@@ -45,14 +71,18 @@ def _add_file_options(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--thousands", type=_character, help="the mark between thousands")
     group.add_argument("--encoding", default="utf-8", help="such as cp1252 or utf-16 (default: utf-8)")
     group.add_argument("--skip", type=_count, default=0, metavar="N", help="lines above the header")
+    group.add_argument("--skip-footer", type=_count, metavar="N", help="rows to leave out at the end, such as totals")
+    group.add_argument("--quotes", choices=["yes", "no"], help='whether " encloses a cell, or is plain text')
     na_help = f"what marks a missing value, beside an empty cell (default: {' '.join(MISSING)})"
-    group.add_argument("--na", nargs="*", default=MISSING, metavar="TEXT", help=na_help)
+    group.add_argument("--na", nargs="*", metavar="TEXT", help=na_help)
+    group.add_argument("--sheet", metavar="NAME", help="of a workbook (default: the first)")
+    group.add_argument("--codes", action="store_true", help="read Stata's or SPSS's numbers in place of their labels")
 
 
 def _add_model_options(parser: argparse.ArgumentParser, example: str) -> None:
     parser.add_argument("formula", help=f"such as '{example}', in single quotes")
     parser.add_argument("data", help=_DATA)
-    parser.add_argument("--family", help="gaussian (default), poisson, negative_binomial or binomial")
+    parser.add_argument("--family", help="gaussian (default), student, gamma, poisson, negative_binomial or binomial")
     parser.add_argument("--weights", metavar="COLUMN", help="precisions, or a binomial's trials")
     parser.add_argument("--missing", choices=["drop", "raise"], help="what to do with incomplete rows (default: drop)")
     _add_run_options(parser)
@@ -79,7 +109,15 @@ def _add_fit(parser: argparse.ArgumentParser) -> None:
         default="mixed",
         help="search with partial pooling (default), or as published; fit your own equation, or the linear model",
     )
-    parser.add_argument("--variance", help="common, group or power (default: chosen by the search; common in nlme)")
+    model = parser.add_argument_group("the model")
+    model.add_argument(
+        "--variance", choices=VARIANCES, help="of the residuals (default: common, or the search's choice)"
+    )
+    model.add_argument("--reml", action="store_true", default=None, help="estimate the variances by REML")
+    model.add_argument("--serial", metavar="COLUMN", help="residuals within a group are correlated along this column")
+    model.add_argument("--no-serial", action="store_const", const=False, dest="serial", help="they are independent")
+    model.add_argument("--censored", metavar="COLUMN", help="-1, 0 or 1: the true value is below, at or above")
+    model.add_argument("--zero-inflated", action="store_true", default=None, help="counts have a share of extra zeros")
     search = parser.add_argument_group("the search")
     search.add_argument("--operators", type=str.split, metavar="'+ * exp'", help="from + - * / ** exp log sqrt sin cos")
     search.add_argument("--max-parameters", type=int, metavar="N", help="the most parameters in an equation")
@@ -91,7 +129,11 @@ def _add_fit(parser: argparse.ArgumentParser) -> None:
         search.add_argument(f"--{direction}", nargs="+", metavar="NAME", help=f"the curve is {direction} in these")
     search.add_argument("--positive", action="store_true", default=None, help="the curve is positive")
     own = parser.add_argument_group("with --method nlme")
-    own.add_argument("--varying", nargs="*", metavar="NAME", help="parameters that differ by group (default: all)")
+    varying_help = "parameters that differ by group (default: all), or LEVEL=NAME,NAME for each level"
+    own.add_argument("--varying", nargs="*", action="extend", metavar="NAME", help=varying_help)
+    own.add_argument("--lognormal", nargs="+", action="extend", metavar="NAME", help="these vary on the log scale")
+    effects_help = "a linear model for a parameter, such as 'A=Diet + weight'"
+    own.add_argument("--effects", nargs="+", action="extend", type=_effect, metavar="NAME=TERMS", help=effects_help)
     own.add_argument("--start", nargs="+", type=_starting_value, metavar="NAME=NUMBER", help="none are needed")
     output = _add_output_options(parser)
     output.add_argument("--coef", metavar="FILE", help="write each group's parameters as CSV")

@@ -1,32 +1,33 @@
 """What each command does, given its parsed arguments."""
 
-import io
 import sys
-import unicodedata
-import warnings
 from argparse import Namespace
-from collections.abc import Collection
+from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
 import mlsr
-from mlsr import datasets
-from mlsr.cli.files import Dialect, as_csv, read_table
-from mlsr.errors import DataError, MlsrError, MlsrWarning
+from mlsr.cli import checks
+from mlsr.cli.arguments import Dialect
+from mlsr.cli.delimited import as_csv
+from mlsr.cli.files import OTHER_FORMATS, Source, read_source
+from mlsr.cli.uses import Uses, uses_of
+from mlsr.cli.values import Converter
+from mlsr.errors import MlsrError
 from mlsr.formula import Encoder
-from mlsr.formula.auto import label_columns
 from mlsr.formula.table import column
-from mlsr.output import write_file
+from mlsr.output import write_figure, write_file
 
 _SHARED = ("family", "weights", "missing", "seed", "n_jobs")
+_MODEL = ("variance", "reml", "serial", "censored", "zero_inflated")
 _SEARCH = ("operators", "max_parameters", "effort", "time_limit", "structures")
 _CONSTRAINTS = ("require", "increasing", "decreasing", "positive")
 _BY_METHOD = {
-    "mixed": ("variance", *_SEARCH, *_CONSTRAINTS),
-    "paper": ("variance", *_SEARCH, *_CONSTRAINTS),
-    "nlme": ("variance", "varying", "start"),
+    "mixed": (*_SEARCH, *_CONSTRAINTS),
+    "paper": (*_SEARCH, *_CONSTRAINTS),
+    "nlme": ("varying", "start", "lognormal", "effects"),
     "rism": (),
 }
 
@@ -37,15 +38,17 @@ def fit(arguments: Namespace) -> None:
     own = _given(arguments, *{name for names in _BY_METHOD.values() for name in names})
     for name in sorted(own.keys() - _BY_METHOD[arguments.method]):
         raise MlsrError(f"--{name.replace('_', '-')} does not apply to --method {arguments.method}. Leave it out.")
-    if "start" in own:
-        own["start"] = dict(own["start"])
+    for name, read in {"start": dict, "effects": _effects, "varying": _varying, "lognormal": _names}.items():
+        if name in own:
+            own[name] = read(own[name])  # type: ignore[operator]
     if arguments.method in ("nlme", "rism"):
         call = getattr(mlsr, arguments.method)
     else:
         call, own["method"] = mlsr.msr, arguments.method
-    table = _table(arguments, labels=label_columns(arguments.formula))
-    result = call(arguments.formula, table, **_given(arguments, *_SHARED), **own)
-    _warn_of_twin_labels(result.model.encoder)
+    source, options = _source(arguments), _given(arguments, "weights", "serial", "censored").values()
+    table = _table(source, uses_of(arguments.formula, source.names, options, own.get("effects", {}).values()))
+    result = call(arguments.formula, table, **_given(arguments, *_SHARED, *_MODEL), **own)
+    checks.warn_of_twin_labels(result.model.encoder)
     _report(result, arguments)
     if arguments.coef:
         coefficients = result.coef().reset_index(drop=not result.model.encoder.levels, allow_duplicates=True)
@@ -61,32 +64,38 @@ def predict(arguments: Namespace) -> None:
     if not isinstance(model, mlsr.Fit) and (extra := options.keys() - {"population", "new_groups"}):
         raise MlsrError(f"--{min(extra)} does not apply to a hierarchy. Leave it out.")
     known = {name: labels for each in fits for name, labels in _labels_by_column(each.model.encoder).items()}
-    table = _table(arguments, text=known)
-    typed = {name: _as_fitted(column(table, name), labels) for name, labels in known.items() if name in table}
-    found = model.predict(table.assign(**typed), **options)
+    converter = Converter(source := _source(arguments))
+    inputs = {*(name for each in fits for name in each.model.encoder.inputs()), *_given(arguments, "weights").values()}
+    table = converter.table(Uses(measures=inputs - known.keys()))
+    for name in known.keys() & source.names:
+        column(table, name)  # refuses a repeated name
+        table[name] = converter.as_fitted(name, known[name])
+    found = model.predict(table, **options)
     found = found.to_frame("fit") if isinstance(found, pd.Series) else found
     while found.columns.isin(table.columns).any():
         found = found.add_prefix("predicted_")
-    _write(arguments.output, as_csv(pd.concat([table, found], axis=1)))
+    _write(arguments.output, as_csv(pd.concat([source.cells, found], axis=1)))
 
 
 def levels(arguments: Namespace) -> None:
     """Print the candidates for the level, best first."""
     _check_outputs(arguments, "plot")
-    table = _table(arguments, labels=label_columns(arguments.formula))
+    source = _source(arguments)
+    table = _table(source, uses_of(arguments.formula, source.names, _given(arguments, "weights").values(), ranks=True))
     ranking = mlsr.select_level(arguments.formula, table, **_given(arguments, *_SHARED))
     print(ranking.to_string(float_format="{:.3f}".format, na_rep=""))
     if arguments.plot:
         from mlsr.report.plots import plot_levels
 
-        _write_figure(arguments.plot, plot_levels(ranking))
+        write_figure(arguments.plot, plot_levels(ranking))
 
 
 def hierarchy(arguments: Namespace) -> None:
     """Identify a system, print the summary, and write the files asked for."""
     _check_outputs(arguments, "save", "plot", "dot")
-    table = _table(arguments, labels=[arguments.group] if arguments.group else [])
-    stimuli = [part for name in arguments.stimuli for part in ([name] if name in table else name.split(","))]
+    source, group = _source(arguments), set(_given(arguments, "group").values())
+    stimuli = [part for name in arguments.stimuli for part in ([name] if name in source.names else name.split(","))]
+    table = _table(source, Uses(named={*stimuli, *group}, labels=group, measures=set(source.names) - group))
     result = mlsr.hierarchy(table, stimuli=stimuli, **_given(arguments, "group", "method", "seed", "n_jobs"))
     _report(result, arguments)
     if arguments.dot:
@@ -97,42 +106,44 @@ def _given(arguments: Namespace, *names: str) -> dict[str, Any]:
     return {name: value for name in names if (value := getattr(arguments, name)) is not None}
 
 
-def _table(arguments: Namespace, labels: Collection[str] = (), text: Collection[str] = ()) -> pd.DataFrame:
-    source = arguments.data
-    if source == "-" or (Path(source).exists() and not Path(source).is_dir()):
-        dialect = Dialect(**_given(arguments, "sep", "decimal", "thousands", "encoding", "skip", "na"))
-        return read_table(source, dialect, labels, text)
-    if source.casefold() not in map(str.casefold, datasets.names()):
-        raise DataError(f"There is no file {source!r}, and the bundled data sets are {', '.join(datasets.names())}.")
-    return datasets.load(source)
+def _names(words: list[str]) -> list[str]:
+    return [name.strip() for word in words for name in word.split(",") if name.strip()]
+
+
+def _effects(pairs: list[tuple[str, str]]) -> dict[str, str]:
+    return {name: " + ".join(terms for other, terms in pairs if other == name) for name, _ in pairs}
+
+
+def _varying(words: list[str]) -> list[str] | dict[str, list[str]]:
+    """Read ``a b`` as the parameters that vary, and ``school=a,b child=a`` as those of each level."""
+    if not any("=" in word for word in words):
+        return _names(words)
+    by_level: dict[str, list[str]] = {}
+    for word in words:
+        level, _, names = word.rpartition("=")
+        if not level.strip():
+            raise MlsrError(f"--varying names a level for some parameters, but not for {word!r}. Write LEVEL=a,b.")
+        by_level.setdefault(level.strip(), []).extend(_names([names]))
+    return by_level
+
+
+def _source(arguments: Namespace) -> Source:
+    return read_source(arguments.data, Dialect(**_given(arguments, *(option.name for option in fields(Dialect)))))
+
+
+def _table(source: Source, uses: Uses) -> pd.DataFrame:
+    """Make the table to fit. The user settles each check by giving the option that it asks for."""
+    table = Converter(source).table(uses)
+    if source.dialect.na is None:
+        checks.check_missing_marks(table, uses)
+    if source.dialect.skip_footer != 0:
+        checks.check_last_row(table, uses)
+    return table.reset_index(drop=True)
 
 
 def _labels_by_column(encoder: Encoder) -> dict[str, pd.Index]:
     every = (*encoder.levels, *encoder.factors, *(centre.groups for centre in encoder.centres))
     return {name: labels.index.unique(level=name) for labels in every for name in labels.columns}
-
-
-def _as_fitted(written: pd.Series, labels: pd.Index) -> pd.Series:
-    """Give each label the type that it had in fitting: one new label "x" must not turn the group 7 into "7"."""
-    spelt = dict(zip(labels.astype(str), labels, strict=True))
-    if labels.dtype.kind == "b":
-        spelt |= {"TRUE": True, "FALSE": False, "true": True, "false": False}
-    if labels.dtype.kind in "iuf":
-        others = [text for text in written.dropna().unique() if text not in spelt]
-        numbers = pd.to_numeric(pd.Series(others, index=others, dtype=object), errors="coerce")
-        spelt |= numbers[numbers.isin(labels)].to_dict()
-    return pd.Series([spelt.get(text, text) for text in written], written.index, dtype=object)
-
-
-def _warn_of_twin_labels(encoder: Encoder) -> None:
-    """Point out labels that a slip in typing may have split."""
-    for labels in (*encoder.levels, *encoder.factors):
-        seen: dict[str, Any] = {}
-        for label in labels.values:
-            first = seen.setdefault(unicodedata.normalize("NFKC", str(label)).casefold().rstrip("."), label)
-            if first != label:
-                warnings.warn(f"{first!r} and {label!r} count as different labels of {labels.name!r}.", MlsrWarning, 1)
-                break
 
 
 def _check_outputs(arguments: Namespace, *options: str) -> None:
@@ -149,6 +160,8 @@ def _check_outputs(arguments: Namespace, *options: str) -> None:
             raise MlsrError(f"--{option} takes a file in a folder that exists; got {name!r}.")
         if option == "plot" and path.suffix.lower() not in (".png", ".pdf", ".svg", ".jpg", ".jpeg", ".eps", ".tiff"):
             raise MlsrError(f"--plot takes a file that ends in .png, .pdf, .svg, .jpg, .eps or .tiff; got {name!r}.")
+        if option in ("output", "coef") and path.suffix.lower() in OTHER_FORMATS:
+            raise MlsrError(f"--{option} writes CSV, which {name} would not open as. Name a .csv file.")
         taken.add(path.resolve())
 
 
@@ -158,7 +171,7 @@ def _report(result: Any, arguments: Namespace) -> None:
         if arguments.save:
             result.save(arguments.save)
         if arguments.plot:
-            _write_figure(arguments.plot, result.plot())
+            write_figure(arguments.plot, result.plot())
     finally:
         # Last, so that neither a closed pipe loses the files nor a full disk the summary.
         print(summary)
@@ -169,9 +182,3 @@ def _write(path: str | None, text: str) -> None:
         sys.stdout.write(text)
     else:
         write_file(path, text)
-
-
-def _write_figure(path: str, figure: Any) -> None:
-    image = io.BytesIO()
-    figure.savefig(image, format=Path(path).suffix[1:].lower())
-    write_file(path, image.getvalue())

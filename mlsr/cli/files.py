@@ -1,141 +1,113 @@
-"""Delimited text files for the command line, read and written by pandas."""
+"""A file of any format to a table of cells, in which nothing is converted yet."""
 
-import io
 import sys
-from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
+from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
 
-from mlsr.cli.arguments import HEADER_ADVICE, MISSING
-from mlsr.errors import DataError
+from mlsr import datasets
+from mlsr.cli import delimited, foreign
+from mlsr.cli.arguments import HEADER_ADVICE, Dialect
+from mlsr.errors import DataError, MlsrError
 
-# In order of precedence: a name such as "dose, mg" is common in a file that semicolons or tabs separate.
-SEPARATORS = "\t;,|"
+OTHER_FORMATS = (*foreign.WORKBOOKS, *foreign.READERS)
 
 
 @dataclass(frozen=True)
-class Dialect:
-    """The options of ``pandas.read_csv`` that the command line offers."""
+class Source:
+    """What a file holds.
 
-    sep: str | None = None
-    decimal: str | None = None
-    thousands: str | None = None
-    encoding: str = "utf-8"
-    skip: int = 0
-    na: Collection[str] = MISSING
-
-
-def read_table(path: str, dialect: Dialect, labels: Collection[str] = (), text: Collection[str] = ()) -> pd.DataFrame:
-    """Read a file with a header line; ``-`` is the standard input.
-
-    The columns in ``text`` stay as written. Those in ``labels`` do if reading them as numbers would change a label.
+    Attributes
+    ----------
+    cells
+        The columns as they were written. The index gives each row's place in the file, and is named for a message.
+    is_text
+        Whether every cell is text. If not, the columns have the file's own types.
+    separator
+        That of a delimited file.
+    dialect
+        The options with which it was read.
     """
+
+    cells: pd.DataFrame
+    is_text: bool
+    separator: str | None
+    dialect: Dialect
+
+    @cached_property
+    def names(self) -> list[str]:
+        """The columns' names, without padding. That of R's row names is empty."""
+        return [stripped(name) for name in self.cells.columns]
+
+
+def stripped(text: str) -> str:
+    """Remove the padding round a name or a value."""
+    return text.strip("\0").strip()
+
+
+def read_source(path: str, dialect: Dialect) -> Source:
+    """Read a file by its suffix, the standard input for ``-``, or else a bundled data set."""
+    if path != "-" and (not Path(path).exists() or Path(path).is_dir()):
+        if path.casefold() not in map(str.casefold, datasets.names()):
+            raise DataError(f"There is no file {path!r}, and the bundled data sets are {', '.join(datasets.names())}.")
+        return _numbered(datasets.load(path), dialect)
+    suffix = Path(path).suffix.lower()
+    if suffix not in OTHER_FORMATS:
+        _allow(path, dialect, "sep", "decimal", "thousands", "encoding", "quotes", "skip")
+        return _under_header(path, *delimited.read_records(_decode(path, dialect.encoding), dialect), dialect)
+    _allow(path, dialect, *(("skip", "sheet") if suffix in foreign.WORKBOOKS else ("codes",)))
     try:
-        content = (sys.stdin.buffer.read() if path == "-" else Path(path).read_bytes()).decode(dialect.encoding)
+        if suffix in foreign.READERS:
+            return _numbered(foreign.READERS[suffix](path, dialect), dialect)
+        records = foreign.read_sheet(path, dialect)
+    except ImportError as error:
+        raise MlsrError(f"Reading {path} needs a further package: pip install 'mlsr[files]'.") from error
+    except MlsrError:
+        raise
+    except Exception as error:  # each reader has errors of its own for a damaged file
+        raise DataError(
+            f"{path} cannot be read as a {suffix} file: {str(error).strip().rstrip('.')}. Save it again, or give it "
+            "the suffix of its true format."
+        ) from error
+    return _under_header(path, records, None, dialect)
+
+
+def _allow(path: str, dialect: Dialect, *options: str) -> None:
+    for option in fields(dialect):
+        if option.name not in (*options, "na", "skip_footer") and getattr(dialect, option.name) != option.default:
+            raise MlsrError(f"--{option.name} does not apply to a file such as {path}. Leave it out.")
+
+
+def _decode(path: str, encoding: str) -> str:
+    try:
+        return (sys.stdin.buffer.read() if path == "-" else Path(path).read_bytes()).decode(encoding)
     except (UnicodeError, LookupError) as error:
         raise DataError(
-            f"{path} is not {dialect.encoding} text ({error}). Save it as UTF-8 CSV, or name its encoding, as in "
-            "--encoding cp1252 or --encoding utf-16."
+            f"{path} is not {encoding} text ({error}). Save it as UTF-8 CSV, or name its encoding, as in --encoding "
+            "cp1252 or --encoding utf-16. Excel, Stata, SPSS and Parquet files are known by their suffix."
         ) from error
-    lines = io.StringIO(content.removeprefix("\ufeff"), newline=None).readlines()
-    first = next((n for n in range(dialect.skip, len(lines)) if lines[n].strip().strip(SEPARATORS)), len(lines))
-    try:
-        written, table = _parse(lines[first:], first, dialect)
-    except pd.errors.EmptyDataError as error:
-        raise DataError(f"{path} has no rows below a header line.") from error
-    except ValueError as error:
-        raise DataError(
-            f"{path} cannot be read as a table: {str(error).strip().rstrip('.')}. {HEADER_ADVICE}"
-        ) from error
-    if dialect.decimal is None and dialect.thousands is None:
-        _read_decimal_commas(table, written, {*labels, *text})
-    for position, name in enumerate(table.columns):
-        spelt, typed = written.iloc[:, position], table.iloc[:, position]
-        if name in text or _loses_labels(spelt, typed, name in labels):
-            table.isetitem(position, spelt)
-    return table
 
 
-def _parse(lines: list[str], n_above: int, dialect: Dialect) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """Return the table twice: as written, and with pandas' types."""
-    unquoted = "".join("".join(lines[:1]).split('"')[::2])
-    separator = dialect.sep or next((mark for mark in SEPARATORS if mark in unquoted), ",")
-    # Blank lines in place of the skipped ones keep the line numbers in pandas' messages true.
-    content = "\n" * n_above + "".join(lines)
-
-    def read(**options: Any) -> pd.DataFrame:
-        source = io.StringIO(content)
-        return pd.read_csv(source, sep=separator, skipinitialspace=True, keep_default_na=False, **options)
-
-    # The header is read apart because pandas would rename a repeated name.
-    names = [name.strip() for name in read(header=None, nrows=1, dtype=str).iloc[0]]
-    missing = ["", *dialect.na]
-    options: dict[str, Any] = {"decimal": dialect.decimal or ".", "thousands": dialect.thousands}
-    written = read(dtype=str)
-    if not isinstance(written.index, pd.RangeIndex):
-        # Rows longer than the header start with R's row names, or end with a separator.
-        if written.iloc[:, -1].eq("").all():
-            options.update(usecols=range(len(names)), index_col=False)
-            written = read(dtype=str, **options)
-        # Under a single name, 1,5 could as well be a number as a row's name and a value.
-        elif written.index.nlevels > 1 or written.index.has_duplicates or (len(names) == 1 and not dialect.sep):
-            raise ValueError("the rows have more fields than the header")
-    table = read(na_values=missing, low_memory=False, **options)
-    written = written.apply(lambda values: values.str.strip())
-    written = written.mask(written.isin(missing))
-    if any(not name and written.iloc[:, position].notna().any() for position, name in enumerate(names) if position):
-        raise ValueError("a column has no name in the header")
-    rows, named = written.notna().any(axis=1).to_numpy(), [bool(name) for name in names]
-    if not rows.any():
-        raise pd.errors.EmptyDataError
-    written, table = (
-        frame.loc[rows, named].set_axis(list(filter(None, names)), axis=1).reset_index(drop=True)
-        for frame in (written, table)
-    )
-    return written, table
+def _numbered(table: pd.DataFrame, dialect: Dialect) -> Source:
+    table = table.iloc[: max(0, len(table) - (dialect.skip_footer or 0))]
+    if table.empty:
+        raise DataError("The table has no rows.")
+    return Source(table.set_axis(pd.RangeIndex(1, len(table) + 1, name="row")), False, None, dialect)
 
 
-def _read_decimal_commas(table: pd.DataFrame, written: pd.DataFrame, labels: Collection[str]) -> None:
-    """Convert the columns of numbers such as 2,5, unless the commas could as well mark thousands."""
-    others = [position for position, name in enumerate(table.columns) if name not in labels]
-    kinds = [dtype.kind for dtype in table.dtypes]
-    spelt = {at: written.iloc[:, at].dropna().drop_duplicates() for at in others if kinds[at] == "O"}
-    commas = {
-        position: values[values.str.contains(",")]
-        for position, values in spelt.items()
-        if values.str.fullmatch(r"[-+]?\d+(,\d+)?([eE][-+]?\d+)?").all() and values.str.contains(",").any()
-    }
-    if not commas:
-        return
-    points = any(written.iloc[:, at].str.contains(".", regex=False).any() for at in others if kinds[at] == "f")
-    if points or all(values.str.fullmatch(r"[-+]?[1-9]\d{0,2},\d{3}").all() for values in commas.values()):
-        position, values = next(iter(commas.items()))
-        raise DataError(
-            f"The comma in {values.iloc[0]!r} (column {table.columns[position]!r}) could mark decimals or thousands. "
-            "Name the file's decimal mark with --decimal, and its mark between thousands with --thousands."
-        )
-    for position in commas:
-        table.isetitem(position, written.iloc[:, position].str.replace(",", ".").astype(float))
-
-
-def _loses_labels(spelt: pd.Series, typed: pd.Series, is_label: bool) -> bool:
-    if typed.dtype.kind not in "iuf":
-        return pd.api.types.infer_dtype(typed) == "string"
-    if not is_label and (typed % 1).any():
-        return False
-    distinct = spelt.dropna().drop_duplicates()
-    padded, merged = distinct.str.match(r"0\d").any(), len(distinct) > typed.nunique()
-    return bool(padded or merged) if is_label else bool(padded and merged)
-
-
-def as_csv(table: pd.DataFrame) -> str:
-    """Write a table so that a spreadsheet takes none of its text for a formula."""
-
-    def defuse(cell: Any) -> Any:
-        return f"'{cell}" if isinstance(cell, str) and len(cell) > 1 and cell[0] in "=+-@" else cell
-
-    safe = table.apply(lambda values: values.map(defuse) if values.dtype.kind == "O" else values)
-    return safe.rename(columns=defuse).to_csv(index=False, lineterminator="\n")
+def _under_header(path: str, records: dict[int, list[str]], separator: str | None, dialect: Dialect) -> Source:
+    for line in list(records)[::-1][: dialect.skip_footer or 0]:
+        del records[line]
+    if len(records) < 2:
+        raise DataError(f"{path} has no rows below a header line.")
+    if "\0" in "".join(next(iter(records.values()))):
+        raise DataError(f"{path} is not {dialect.encoding} text. Name its encoding, as in --encoding utf-16-le.")
+    cells = delimited.as_cells(records, dialect.sep is not None).rename_axis("line" if separator else "row")
+    shown = [bool(name.strip() or "".join(values).strip()) for name, values in cells.items()]
+    cells = cells.loc[:, shown]
+    # The first column may hold R's row names.
+    if not all(name.strip() for name in cells.columns[1:]):
+        raise DataError(f"In {path}, a column has no name in the header. {HEADER_ADVICE}")
+    return Source(cells, True, separator, dialect)

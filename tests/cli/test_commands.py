@@ -16,20 +16,6 @@ LINEAR = ["fit", "Reaction ~ Days | Subject", "sleep.csv", "--method", "rism"]
 SLEEP = mlsr.datasets.load("sleepstudy")
 
 
-@pytest.fixture
-def run(tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
-    SLEEP.to_csv("sleep.csv", index=False)
-
-    def command(*arguments, status=0):
-        code = main(arguments)
-        output = capsys.readouterr()
-        assert code == status, output.err
-        return output
-
-    return command
-
-
 def test_fit_save_plot_and_predict(run, tmp_path):
     outputs = ["--save", "model.json", "--plot", "fit.png", "--coef", "coef.csv"]
     summary = run("fit", "Reaction ~ sr(Days) | Subject", "sleep.csv", "--effort", "0.2", *outputs).out
@@ -46,6 +32,35 @@ def test_own_equation_and_family(run):
     options = ["--method", "nlme", "--family", "binomial", "--varying", "a", "--start", "b=-1", "--format", "latex"]
     assert "\\begin{tabular}" in run("fit", formula, "CBPP", *options, "--save", "model.json").out
     assert mlsr.load("model.json").llf == pytest.approx(-93.285, abs=0.1)
+
+
+@pytest.mark.parametrize(
+    ("options", "keywords"),
+    [
+        ("rism", {}),
+        ("rism --reml --serial Days --variance group", {"reml": True, "serial": "Days", "variance": "group"}),
+        ("rism --censored c --zero-inflated --no-serial", {"censored": "c", "zero_inflated": True, "serial": False}),
+        ("nlme --varying", {"varying": []}),
+        ("nlme --varying a b --lognormal a,b", {"varying": ["a", "b"], "lognormal": ["a", "b"]}),
+        ("nlme --varying school=a,b --varying child=a", {"varying": {"school": ["a", "b"], "child": ["a"]}}),
+        ("nlme --effects 'A=Diet + weight' --effects b=sex", {"effects": {"A": "Diet + weight", "b": "sex"}}),
+    ],
+)
+def test_options_become_keywords(run, monkeypatch, options, keywords):
+    fit, calls = mlsr.rism("Reaction ~ Days | Subject", SLEEP), []
+    monkeypatch.setattr(mlsr, options[:4], lambda formula, table, **given: calls.append(given) or fit)
+    run(*LINEAR[:-1], *shlex.split(options))
+    assert calls == [keywords]
+
+
+def test_a_plot_that_fails_leaves_the_earlier_one(run, tmp_path, monkeypatch):
+    def disk_full(_):
+        raise OSError(28, "No space left on device")
+
+    (tmp_path / "fit.svg").write_text("earlier")
+    monkeypatch.setattr("os.fsync", disk_full)
+    assert "Cannot write fit.svg" in run(*LINEAR, "--plot", "fit.svg", status=2).err
+    assert (tmp_path / "fit.svg").read_text() == "earlier"
 
 
 def test_a_spreadsheet_export_gives_the_same_fit(run):
@@ -75,7 +90,7 @@ def test_a_new_text_label_does_not_hide_the_known_numeric_ones(run, tmp_path):
 
 def test_labels_that_differ_only_in_case_get_a_warning(run):
     SLEEP.assign(Subject=SLEEP.Subject.astype(str).replace({"308": "Al", "309": "AL"})).to_csv("sleep.csv", index=False)
-    assert run(*LINEAR).err == "mlsr: warning: 'AL' and 'Al' count as different labels of 'Subject'.\n"
+    assert run(*LINEAR).err == "mlsr: warning: 'Al' and 'AL' count as different labels of 'Subject'.\n"
 
 
 def test_levels(run, tmp_path):
@@ -105,7 +120,13 @@ def test_hierarchy(run, tmp_path):
         ([*LINEAR, "--save", "nowhere/a.json"], "folder that exists"),
         ([*LINEAR, "--plot", "a.doc"], ".png"),
         ([*LINEAR, "--effort", "2"], "does not apply"),
-        ([*LINEAR, "--family", "gamma"], "family must be one of"),
+        ([*LINEAR, "--family", "cauchy"], "family must be one of"),
+        ([*LINEAR, "--coef", "coef.xlsx"], "writes CSV"),
+        ([*LINEAR, "--lognormal", "a"], "does not apply"),
+        ([*LINEAR, "--sheet", "first"], "does not apply"),
+        ([*LINEAR, "--variance", "large"], "--variance"),
+        ([*LINEAR[:-1], "nlme", "--varying", "a", "Subject=b"], "LEVEL=a,b"),
+        ([*LINEAR[:-1], "nlme", "--effects", "a"], "NAME=TERMS"),
         ([*LINEAR, "--seed", "x"], "--seed"),
         (["fit", "Reaction ~ sr(Day) | Subject", "sleep.csv"], "Did you mean Days?"),
         ([*LINEAR, "--skip", "1"], "pass --skip"),

@@ -1,7 +1,11 @@
 import pandas as pd
 import pytest
 
-from mlsr.cli.files import Dialect, as_csv, read_table
+from mlsr.cli.arguments import Dialect
+from mlsr.cli.delimited import as_csv
+from mlsr.cli.files import read_source
+from mlsr.cli.uses import Uses
+from mlsr.cli.values import Converter
 from mlsr.errors import DataError
 
 CLEAN = "g,x,y\n007,1,2.5\n7,2,\nZürich,1000,-0.25\nNone,4,8\n"
@@ -14,7 +18,9 @@ NUMBERED = "".join(f'"{number}",{row}\n' for number, row in enumerate(ROWS, 1))
 def read(tmp_path):
     def from_text(text, written_in="utf-8", labels=("g",), **options):
         (tmp_path / "table.csv").write_bytes(text.encode(written_in))
-        return read_table(str(tmp_path / "table.csv"), Dialect(**options), labels)
+        source = read_source(str(tmp_path / "table.csv"), Dialect(**options))
+        uses = Uses(labels=labels, measures=set(source.names) - set(labels))
+        return Converter(source).table(uses).reset_index(drop=True)
 
     return from_text
 
@@ -32,6 +38,9 @@ VARIANTS = {
     "NA": CLEAN.replace("2,\n", "2,NA\n"),
     "write.csv row names": '"","g","x","y"\n' + NUMBERED,
     "write.table row names": '"g","x","y"\n' + NUMBERED,
+    "Excel's sep line": "sep=;\n" + CLEAN.replace(",", ";"),
+    "a sep line for a colon": "sep=:\r\n" + CLEAN.replace(",", ":"),
+    "quotes after spaces": CLEAN.replace(",2.5", ', "2.5"'),
     "trailing separators": HEADER + "\n" + ",\n".join(ROWS) + ",\n",
 }
 
@@ -84,6 +93,77 @@ def test_one_column_and_repeated_names(read):
 def test_no_rows(read, text):
     with pytest.raises(DataError, match="no rows"):
         read(text)
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "expected"),
+    [
+        ("x;y\n1.015;1\n980;2\n", {"thousands": "."}, [1015, 980]),
+        ("x;y\n1.015;1\n980;2\n", {"decimal": "."}, [1.015, 980]),
+        ("x;y\n1.015;1.5\n980;2\n", {}, [1.015, 980]),
+        ("x,y\n1.015,1\n980,2\n", {}, [1.015, 980]),
+        ("x;y\n1,015;1,5\n980;2\n", {}, [1.015, 980]),
+        ('x,y\n"1,5",1.5\n980,2\n', {}, [1.5, 980]),
+        ("x;y\n1\u00a0015,5;1\n2 980;2\n", {"thousands": " "}, [1015.5, 2980]),
+        ('x\n"2,700.50"\n"12,34,567"\n', {"thousands": ","}, [2700.5, 1234567]),
+        ("x;y\n-999,00;1\n-9,99e2;1\n2,5;2\n", {"na": ["-999"]}, [-1, -1, 2.5]),
+    ],
+)
+def test_marks_in_numbers(read, text, options, expected):
+    assert list(read(text, **options).x.fillna(-1)) == expected
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "message"),
+    [
+        ("x;y\n1.015;1\n980;2\n", {}, "point in '1.015'"),
+        ("x\ty\n1.015\t1,5\n980\t2\n", {}, "point in '1.015'"),
+        ("x;y\n1,015;1\n980.5;2\n", {}, "comma in '1,015'"),
+        ("x;y\n1.015;1\n980;2\n", {"decimal": ","}, "line 2 has '1.015'"),
+        ("x;y\n1,015;1\n9,5;2\n", {"thousands": ","}, "line 3 has '9,5'"),
+        ("x;y\n1,5;1\nlost;2\n2,5;3\n", {}, "line 3 has 'lost'"),
+        ("x,y\n1,5,2\n3,4\n", {}, "Line 2 has 3 fields"),
+    ],
+)
+def test_a_doubtful_number_is_named(read, text, options, message):
+    with pytest.raises(DataError, match=message):
+        read(text, **options)
+
+
+def test_long_labels_beside_a_gap(read):
+    assert list(read(f"g,x\n{2**70},1\n,2\n{2**70 + 1},3\n").g) == [2**70, None, 2**70 + 1]
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        ['1,a,"', "2,b,c", '3,d,"'],
+        ['1,",a', ',",b', "3,c,d"],
+        ['",1,a', '",2,b', "c,3,d"],
+        ['1,a,"big', "2,b,c", '3,d,5"'],
+        ["1,a,b", '2,c,"open', "3,d,e"],
+    ],
+)
+def test_a_stray_quotation_mark_swallows_no_row(read, rows):
+    text = "\n".join(["p,q,r", *rows])
+    with pytest.raises(DataError, match=r"quotation mark in line [23].*--quotes no"):
+        read(text, labels="pqr")
+    assert len(read(text, labels="pqr", quotes="no")) == 3
+    assert len(read(text, labels="pqr", quotes="yes")) < 3
+
+
+def test_a_cell_may_hold_lines(read):
+    assert list(read('x,note\n1,"Flat 2,\r\nHigh St, Leeds"\n').note) == ["Flat 2,\r\nHigh St, Leeds"]
+
+
+@pytest.mark.parametrize("text", ["-1", "+1", "-1,5", "-2.5e-3", "-5%", "+44 20 7946", "-", "--", "=", "-inf", "'=A1"])
+def test_what_is_no_formula_gains_no_apostrophe(text):
+    assert as_csv(pd.DataFrame({"a": [text]})).replace('"', "") == f"a\n{text}\n"
+
+
+@pytest.mark.parametrize("text", ["=A1", "@SUM(A1)", "+A1", "-1+cmd|x!A0", "-2*3"])
+def test_a_formula_gains_one(text):
+    assert as_csv(pd.DataFrame({"a": [text]})) == f"a\n'{text}\n"
 
 
 def test_written_text_is_no_spreadsheet_formula():
