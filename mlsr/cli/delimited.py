@@ -43,7 +43,7 @@ def read_records(text: str, dialect: Dialect) -> tuple[dict[int, list[str]], str
                 "though those lines look like rows. If it is a ditto or an inch mark, pass --quotes no; if the cell "
                 "does hold these lines, pass --quotes yes."
             )
-        if any(" " in line for line in own):
+        if " " in "".join(own):
             spaced = next(parse(own, skip_spaces=False))
             fields = spaced if list(map(str.strip, spaced)) == list(map(str.strip, fields)) else fields
         if "".join(fields).strip():
@@ -84,6 +84,13 @@ def as_cells(records: dict[int, list[str]], sep_given: bool) -> pd.DataFrame:
     return pd.DataFrame(rows, pd.Index(lines, name="line"), pd.Index(names, dtype=object), dtype=object)
 
 
+def as_text(values: pd.Series) -> list[str]:
+    """Spell each cell of a column; a missing one is empty."""
+    # As Python's floats, 32-bit ones would gain digits that they never had.
+    cells = values.to_numpy() if values.dtype == "float32" else values.tolist()
+    return ["" if gap else str(cell) for cell, gap in zip(cells, values.isna().tolist(), strict=True)]
+
+
 def defused(text: str) -> str:
     """Put an apostrophe before text that a spreadsheet would run as a formula; a signed number is none."""
     return f"'{text}" if _FORMULA.match(text) else text
@@ -94,10 +101,7 @@ def as_csv(table: pd.DataFrame) -> str:
     lines: list[str] = []
     # The writer quotes a cell only for the characters of its own line end, so it must have both.
     writer = csv.writer(SimpleNamespace(write=lambda line: lines.append(line[:-2] + "\n")), lineterminator="\r\n")
-    columns = [
-        ["" if gap else defused(str(cell)) for cell, gap in zip(values.array, values.isna(), strict=True)]
-        for _, values in table.items()
-    ]
+    columns = [list(map(defused, as_text(values))) for _, values in table.items()]
     writer.writerow(defused(str(name)) for name in table.columns)
     writer.writerows(zip(*columns, strict=True))
     return "".join(lines)

@@ -10,7 +10,7 @@ from unicodedata import normalize
 import pandas as pd
 
 from mlsr.cli.arguments import MISSING
-from mlsr.cli.delimited import defused
+from mlsr.cli.delimited import as_text, defused
 from mlsr.cli.files import Source, stripped
 from mlsr.cli.uses import Uses
 from mlsr.errors import DataError
@@ -28,7 +28,9 @@ Readings = dict[str, float | None]
 
 def _number(text: str) -> float | None:
     """Read a plain number; a whole one stays exact, however long."""
-    return int(text) if _WHOLE.fullmatch(text) else float(text) if _PLAIN.fullmatch(text) else None
+    if "." not in text and _WHOLE.fullmatch(text):
+        return int(text)
+    return float(text) if _PLAIN.fullmatch(text) else None
 
 
 def _decimal_marks(readings: Readings) -> dict[str, bool]:
@@ -69,10 +71,9 @@ class Converter:
             number = _TRUTHS.get(text.lower(), self._read(text))
             return None if number in self._missing_numbers else numeric.get(number, text)
 
-        values = self.source.cells.iloc[:, self.source.names.index(name)]
-        cells = ["" if gap else str(cell) for cell, gap in zip(values.array, values.isna(), strict=True)]
+        cells = as_text(self.source.cells.iloc[:, self.source.names.index(name)])
         found = {cell: label_of(cell) for cell in set(cells)}
-        return pd.Series([found[cell] for cell in cells], values.index, dtype=object)
+        return pd.Series([found[cell] for cell in cells], self.source.cells.index, dtype=object)
 
     @cached_property
     def _missing(self) -> Collection[str]:
@@ -96,6 +97,8 @@ class Converter:
     def _read(self, text: str) -> float | None:
         """Read a number with the marks that the options give. Without them, a point or a comma marks decimals."""
         decimal, thousands = self.source.dialect.decimal, self.source.dialect.thousands
+        if decimal is None and thousands is None:
+            return _number(text.replace(",", "."))
         decimal = decimal or ("," if thousands == "." or ("," in text and thousands != ",") else ".")
         if thousands is not None:
             mark = r"\s" if thousands == " " else re.escape(thousands)
