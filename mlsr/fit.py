@@ -18,7 +18,7 @@ from mlsr.inference.predict import Points
 from mlsr.parallel import Runner
 from mlsr.report import broom, summary
 from mlsr.report.render import Summary
-from mlsr.storage import envelope
+from mlsr.storage import envelope, saving
 from mlsr.structures.tree import columns
 
 SCALES = ("response", "link")
@@ -204,9 +204,9 @@ class Fit(Estimates):
 
     def save(self, path: str | os.PathLike[str], *, rows: bool = False) -> None:
         """Write a JSON file for ``mlsr.load``. It holds the fitted rows only with ``rows=True``."""
-        from mlsr.storage.saving import fit_to_dict
+        from mlsr.storage import schema
 
-        envelope.write(path, "fit", fit_to_dict(self, rows))
+        envelope.write(path, "fit", schema.dump(saving.record(self, check_flag("rows", rows)), rows=rows))
 
     def __repr__(self) -> str:
         return summary.brief(self).as_text()

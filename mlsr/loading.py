@@ -1,13 +1,12 @@
 """Reading a saved fit or hierarchy."""
 
 import os
-from importlib import import_module
 from typing import Any
 
-from mlsr.storage import envelope
-
-# The file only picks a row of this table. It never names a module or a function.
-_READERS = {"fit": ("mlsr.storage.saving", "fit_from_dict"), "hierarchy": ("mlsr.systems", "hierarchy_from_dict")}
+from mlsr.fit import Fit
+from mlsr.storage import envelope, saving
+from mlsr.systems.result import restore_hierarchy
+from mlsr.systems.saving import SavedHierarchy
 
 
 def load(path: str | os.PathLike[str]) -> Any:
@@ -16,7 +15,7 @@ def load(path: str | os.PathLike[str]) -> Any:
     Parameters
     ----------
     path
-        A saved fit or hierarchy.
+        A saved fit or hierarchy, of this release or an earlier one.
 
     Returns
     -------
@@ -28,11 +27,16 @@ def load(path: str | os.PathLike[str]) -> Any:
     MlsrError
         If the file is missing, too large, truncated, altered, or of a newer format.
     """
-    kind, payload = envelope.read(path)
-    if kind not in _READERS:
-        raise envelope.damaged(path, f"it holds neither a {' nor a '.join(_READERS)}")
-    module, name = _READERS[kind]
+    from mlsr.storage import format1, schema
+
+    version, kind, payload = envelope.read(path)
+    if kind not in ("fit", "hierarchy"):
+        raise envelope.damaged(path, "it holds neither a fit nor a hierarchy")
     try:
-        return getattr(import_module(module), name)(payload)
-    except (LookupError, TypeError, ValueError) as error:
-        raise envelope.damaged(path, str(error).rstrip(".")) from error
+        if version == 1:
+            payload = format1.upgrade(kind, payload)
+        if kind == "fit":
+            return saving.restore(schema.parse(payload, saving.SavedFit), Fit)
+        return restore_hierarchy(schema.parse(payload, SavedHierarchy))
+    except (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError) as error:
+        raise envelope.damaged(path, schema.explain(error)) from error

@@ -10,7 +10,6 @@ import numpy as np
 import pandas as pd
 
 from mlsr.errors import DataError, MlsrWarning
-from mlsr.formula import storage
 from mlsr.formula.aliasing import Dependence
 from mlsr.formula.centring import GroupMeans
 from mlsr.formula.labels import Labels
@@ -161,15 +160,6 @@ class Encoder:
     def expressions(self) -> list[Any]:
         """Write each row of ``x`` in SymPy, in plain symbols named as the columns, or as ``sex[T.M]``."""
         return [symbolic(recipe, self.name_of) for recipe in self.recipes]
-
-    def to_dict(self) -> dict[str, Any]:
-        """Return the state as plain JSON values."""
-        return storage.dump(self.names, self.recipes, self.factors, self.levels, self.response)
-
-    @classmethod
-    def from_dict(cls, saved: Any) -> "Encoder":
-        """Rebuild an encoder from ``to_dict()``, refusing anything that a formula could not have produced."""
-        return cls(*storage.restore(saved))
 
     def _leaves(self, positions: Iterable[int]) -> list[Recipe]:
         return list(dict.fromkeys(leaf for position in positions for leaf in leaves(self.recipes[position])))

@@ -10,9 +10,10 @@ from mlsr.errors import MlsrError
 from mlsr.output import write_file
 
 FORMAT = "mlsr"
-VERSION = 1
+VERSION = 2
 MAX_BYTES = 256 * 2**20
-MAX_DEPTH = 250
+# Room for an equation that is nested 300 deep.
+MAX_DEPTH = 320
 
 
 def write(path: str | os.PathLike[str], kind: str, payload: dict[str, Any]) -> None:
@@ -25,8 +26,8 @@ def write(path: str | os.PathLike[str], kind: str, payload: dict[str, Any]) -> N
     write_file(target, content)
 
 
-def read(path: str | os.PathLike[str]) -> tuple[str, dict[str, Any]]:
-    """Return a file's kind and payload, after checking its size, format, version and checksum."""
+def read(path: str | os.PathLike[str]) -> tuple[int, str, dict[str, Any]]:
+    """Return a file's version, kind and payload, after checking its size, format and checksum."""
     source = _as_path(path)
     too_large = MlsrError(f"{source} is too large for a saved model: {_LIMITS}.")
     try:
@@ -50,11 +51,11 @@ def read(path: str | os.PathLike[str]) -> tuple[str, dict[str, Any]]:
         raise MlsrError(f"{source} has a newer format (version {version}; this mlsr reads {VERSION}). Upgrade mlsr.")
     if _too_deep(document):
         raise too_large
-    if version != VERSION or not isinstance(kind, str) or not isinstance(payload, dict):
+    if type(version) is not int or version < 1 or not isinstance(kind, str) or not isinstance(payload, dict):
         raise damaged(source, "its heading is incomplete")
     if document.get("sha256") != checksum(payload):
         raise damaged(source, "its checksum does not match")
-    return kind, payload
+    return version, kind, payload
 
 
 def damaged(path: object, cause: str) -> MlsrError:

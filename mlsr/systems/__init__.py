@@ -1,6 +1,6 @@
 """The hierarchy among a system's variables, as a graph of equations."""
 
 from mlsr.systems.identify import hierarchy
-from mlsr.systems.result import Hierarchy, hierarchy_from_dict
+from mlsr.systems.result import Hierarchy
 
-__all__ = ["Hierarchy", "hierarchy", "hierarchy_from_dict"]
+__all__ = ["Hierarchy", "hierarchy"]

@@ -3,25 +3,26 @@
 import os
 import warnings
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from mlsr.control import check_names, suggest
+from mlsr.control import check_flag, check_names, suggest
 from mlsr.errors import MlsrError, MlsrWarning
 from mlsr.fit import Fit
 from mlsr.formula import as_frame
 from mlsr.formula.table import column, listing, numbers
 from mlsr.report.render import Summary
-from mlsr.storage import envelope, plain
-from mlsr.storage.saving import fit_from_dict, fit_to_dict
+from mlsr.storage import envelope, saving
+from mlsr.storage.consistency import require
 from mlsr.structures.tree import columns
 from mlsr.systems import drawing, report
 from mlsr.systems.graph import depths, on_cycles
 from mlsr.systems.report import METHODS
+from mlsr.systems.saving import SavedHierarchy
 
 NOISES = ("process", "measurement")
 
@@ -180,10 +181,12 @@ class Hierarchy:
 
     def save(self, path: str | os.PathLike[str], *, rows: bool = False) -> None:
         """Write a JSON file for ``mlsr.load``. It holds the fitted rows only with ``rows=True``."""
-        settings = {name: getattr(self, name) for name in ("method", "shared_inputs", "noise", "nobs", "n_dropped")}
-        graph = {"stimuli": self.stimuli, "means": self.means, "ambiguous": sorted(self.ambiguous)}
-        fits = {name: fit_to_dict(fit, rows) for name, fit in self.fits.items()}
-        envelope.write(path, "hierarchy", {**plain.dump(settings | graph), "fits": fits})
+        from mlsr.storage import schema
+
+        own = {field.name: getattr(self, field.name) for field in fields(self)}
+        own["fits"] = {name: saving.record(fit, check_flag("rows", rows)) for name, fit in self.fits.items()}
+        own["ambiguous"] = tuple(sorted(self.ambiguous))
+        envelope.write(path, "hierarchy", schema.dump(SavedHierarchy(**own), rows=rows))
 
     def __repr__(self) -> str:
         return self.summary().as_text()
@@ -192,21 +195,12 @@ class Hierarchy:
         return self.summary().as_html()
 
 
-def hierarchy_from_dict(saved: Any) -> Hierarchy:
-    """Rebuild what ``Hierarchy.save`` wrote, raising a ``ValueError`` or the like for anything else."""
-    plain.require(isinstance(saved["fits"], dict) and isinstance(saved["means"], dict), "the states are not by name")
-    found = Hierarchy(
-        stimuli=plain.texts(saved["stimuli"]),
-        fits={name: fit_from_dict(each) for name, each in saved["fits"].items()},
-        means={name: plain.real(mean) for name, mean in saved["means"].items()},
-        ambiguous=frozenset((source, target) for source, target in map(plain.texts, saved["ambiguous"])),
-        method=plain.choice(saved["method"], list(METHODS)),
-        shared_inputs=plain.flag(saved["shared_inputs"]),
-        noise=plain.choice(saved["noise"], NOISES),
-        nobs=plain.count(saved["nobs"]),
-        n_dropped=plain.count(saved["n_dropped"]),
-    )
+def restore_hierarchy(saved: SavedHierarchy) -> Hierarchy:
+    """Make a hierarchy from its record, or raise ``ValueError`` if the record's parts do not fit together."""
+    fits = {name: saving.restore(each, Fit) for name, each in saved.fits.items()}
+    found = Hierarchy(**vars(saved) | {"fits": fits, "ambiguous": frozenset(saved.ambiguous)})
     names = [*found.stimuli, *found.fits, *found.means]
-    plain.require(len(names) == len(set(names)) > len(found.stimuli), "the variables need one role each")
-    plain.require(all(set(own) <= set(names) for own in found.inputs.values()), "an equation reads an unknown variable")
+    require(found.method in METHODS and found.noise in NOISES, "the method is unknown")
+    require(len(names) == len(set(names)) > len(found.stimuli), "the variables need one role each")
+    require(all(set(own) <= set(names) for own in found.inputs.values()), "an equation reads an unknown variable")
     return found

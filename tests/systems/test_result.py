@@ -128,6 +128,6 @@ def test_saving_and_pickling_keep_the_summary_and_the_predictions(system, table,
 )
 def test_an_inconsistent_file_is_refused(system, tmp_path, change):
     system.save(path := tmp_path / "system.json")
-    envelope.write(path, "hierarchy", envelope.read(path)[1] | change)
+    envelope.write(path, "hierarchy", envelope.read(path)[2] | change)
     with pytest.raises(mlsr.MlsrError, match="altered or damaged"):
         mlsr.load(path)

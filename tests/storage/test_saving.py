@@ -2,6 +2,7 @@ import copy
 import json
 import os
 import pickle
+import re
 from pathlib import Path
 
 import numpy as np
@@ -13,11 +14,20 @@ from numpy.testing import assert_allclose
 
 import mlsr
 from mlsr.datasets import load
-from mlsr.storage import envelope
-from mlsr.storage.saving import fit_to_dict
+from mlsr.storage import envelope, saving, schema
+
+
+def fit_to_dict(fit, rows=False):
+    return schema.dump(saving.record(fit, rows), rows=rows)
+
 
 # Written by the first release, from the `orange` fixture. It must load for as long as version 1 is read.
 FIXTURE = Path(__file__).parent / "reference" / "orange_v1.json"
+
+
+def wording(fit):
+    """The summary, less the names of outlying rows, which only a fit with its rows knows."""
+    return re.sub(r"(Gross outliers: \d+ rows?) \(.*?\)\.", r"\1.", " ".join(str(fit.summary()).split()))
 
 
 @pytest.fixture(scope="module")
@@ -33,12 +43,14 @@ def test_a_loaded_fit_predicts_and_reports_the_same(each, path, how):
     loaded = pickle.loads(pickle.dumps(fit)) if how == "pickle" else mlsr.load(path)
     for options in ({}, {"interval": "prediction"}, {"interval": "confidence", "population": True}):
         assert loaded.predict(table, **options).equals(fit.predict(table, **options))
-    assert loaded.summary() == fit.summary()
+    assert wording(loaded) == wording(fit)
     assert loaded.expression == fit.expression
     assert loaded.coef().equals(fit.coef())
     assert loaded.candidates.equals(fit.candidates)
     assert fit_to_dict(loaded) == fit_to_dict(fit)
     if how != "without rows":
+        assert loaded.summary() == fit.summary()
+        assert loaded.simulate().equals(fit.simulate())
         assert loaded.augment().equals(fit.augment())
         assert loaded.rism.resid.equals(fit.rism.resid)
         last = len(fit.candidates) - 1
@@ -79,11 +91,11 @@ def test_the_stored_file_still_loads(orange):
         (lambda text: text[:-20], "truncated"),
         (lambda text: "", "truncated"),
         (lambda text: text.replace('"llf":-131', '"llf":-130'), "altered.*checksum"),
-        (lambda text: text.replace('"version":1', '"version":2'), "newer format.*Upgrade"),
+        (lambda text: text.replace('"version":1', '"version":3'), "newer format.*Upgrade"),
         (lambda text: text.replace('"kind":"fit"', '"kind":"os"'), "neither a fit nor a hierarchy"),
         (lambda text: "[1, 2]", "not a saved model"),
         (lambda text: "[" * 100_000, "levels of nesting"),
-        (lambda text: text.replace('"rows":null', '"rows":' + "[" * 300 + "]" * 300), "levels of nesting"),
+        (lambda text: text.replace('"rows":null', '"rows":' + "[" * 400 + "]" * 400), "levels of nesting"),
     ],
 )
 def test_spoilt_files_are_refused(path, spoil, message):
@@ -120,12 +132,18 @@ def test_a_failed_save_leaves_the_old_file(orange, tmp_path, monkeypatch):
     assert [file.read_text() for file in tmp_path.iterdir()] == ["old"]
 
 
-def test_a_file_can_call_only_the_listed_transforms(path, sleep):
-    payload = json.loads(FIXTURE.read_text())["payload"]
-    payload["encoder"]["recipes"][0] = ["print", ["column", "age"]]
+@pytest.mark.parametrize(
+    "recipe", [["print", ["column", "age"]], ["user", "f", "g"], ["is", 0, 9], ["within", 0], ["log"], ["log", "x"]]
+)
+def test_a_file_can_call_only_the_listed_transforms(orange, path, recipe):
+    payload = fit_to_dict(orange)
+    payload["model"]["encoder"]["recipes"][0] = recipe
     envelope.write(path, "fit", payload)
     with pytest.raises(mlsr.MlsrError, match="listed transforms"):
         mlsr.load(path)
+
+
+def test_a_function_from_context_is_not_saved(path, sleep):
     fit = mlsr.rism("Reaction ~ mine(Days) | Subject", sleep, context={"mine": np.cbrt})
     with pytest.raises(mlsr.MlsrError, match="came from context="):
         fit.save(path)
