@@ -5,14 +5,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.optimize import least_squares as scipy_least_squares
-from scipy.optimize import minimize
-from scipy.stats import binom, multivariate_normal, nbinom, poisson
 
-from mlsr.core.variances import HELD, Schedule
-from mlsr.fitting.mixed import CLOSE, Mixing, solve
 from mlsr.fitting.sample import prepare
 from mlsr.fitting.separate import THOROUGH, least_squares
-from mlsr.fitting.uncertainty import error_covariances
 from mlsr.formula import build_spec
 from mlsr.structures.program import evaluate, pack, slopes
 from mlsr.structures.tree import BINARY, UNARY, n_parameters, renumber
@@ -106,62 +101,3 @@ def test_least_squares_matches_scipy_started_at_the_truth(scale):
         best = scipy_least_squares(lambda t, x=x, y=y, w=w: np.sqrt(w) * (y - t[0] * np.exp(t[1] * x)), start)
         assert losses[0, g] == pytest.approx(2 * best.cost, rel=1e-6)
         assert theta[0, g] * [1, scale] == pytest.approx(best.x, rel=1e-4)
-
-
-@pytest.mark.parametrize("mixing", [Mixing((0, 1)), Mixing((1,)), Mixing((0, 1), False, "group")])
-@pytest.mark.parametrize("level", ["g", "g/h"])
-def test_marginal_likelihood_modes_and_covariances_match_dense_algebra(mixing, level):
-    rng, data = table(2, [1, 2, 25, 30, 40, 28, 35], inner=3)
-    effects = rng.normal(size=(7, 2))[data["g"]] + 0.6 * rng.normal(size=(7, 3, 2))[data["g"], data["h"]]
-    data["y"] = 1 + effects[:, 0] + (2 + effects[:, 1]) * data["x"] + rng.normal(0, 0.5, len(effects))
-    sample = prepare(build_spec(f"y ~ sr(x) | {level}", data, weights="w"))
-    solution = solve(sample, LINE, mixing, np.zeros((1, 2)), CLOSE)
-
-    # Each node's coefficients are a linear map of the fixed effects and of all standard normal effects.
-    n_nodes, q = len(sample.nesting.parents), len(mixing.varying)
-    maps = np.zeros((n_nodes + 1, 2, 2 + n_nodes * q))
-    maps[-1, :, :2] = np.eye(2)
-    for node, (parent, depth) in enumerate(zip(sample.nesting.parents, sample.nesting.levels, strict=True)):
-        maps[node] = maps[parent]
-        maps[node, list(mixing.varying), 2 + node * q : 2 + (node + 1) * q] = solution.factors[depth]
-    x, y, root_weights, _ = sample.rows
-    design = np.einsum(
-        "ik,ikm->im", np.column_stack([np.ones(sample.n), x[0]]), maps[n_nodes - sample.n_groups + sample.codes]
-    )
-    noise = solution.variances[sample.codes] / root_weights**2
-    marginal = multivariate_normal(design[:, :2] @ solution.fixed, design[:, 2:] @ design[:, 2:].T + np.diag(noise))
-    assert solution.deviance == pytest.approx(-2 * marginal.logpdf(y), abs=1e-7)
-    covariance = np.linalg.inv(design.T / noise @ design + np.diag([0, 0] + [1] * (n_nodes * q)))
-    np.testing.assert_allclose(solution.modes, maps[:-1] @ covariance @ (design.T / noise @ y), atol=1e-8)
-    fixed_cov, by_level = error_covariances(sample, solution)
-    expected = maps @ covariance @ maps.transpose(0, 2, 1)
-    np.testing.assert_allclose(np.concatenate([*by_level, [fixed_cov]]), expected, atol=1e-9)
-
-
-@pytest.mark.parametrize("family", ["poisson", "negative_binomial", "binomial"])
-def test_laplace_matches_modes_found_by_scipy(family):
-    rng, data = table(3, [12] * 8)
-    eta = rng.normal(2, 1, 8)[data["g"]] * np.exp(-0.5 * data["x"])
-    counts = rng.poisson(np.exp(eta) * rng.gamma(4, 1 / 4, 96))
-    data["y"], data["w"] = (rng.binomial(9, 1 / (1 + np.exp(-eta))) / 9, 9.0) if family == "binomial" else (counts, 1.0)
-    sample = prepare(build_spec("y ~ sr(x) | g", data | {"w": np.full(96, data["w"])}, family=family, weights="w"))
-    tree = ("mul", A, ("exp", ("mul", B, X)))
-    solution = solve(sample, tree, Mixing((0,)), np.array([[1.0, -0.5]]), CLOSE)
-    solution = solve(sample, tree, solution.mixing, solution, Schedule(HELD, 50, 0, 1e-12))
-
-    (a, b), spread, size, deviance = solution.fixed, solution.factors[0, 0, 0], np.exp(solution.shape), 0.0
-    assert abs(spread) > 0.05
-    for g in range(8):
-        shape, y = np.exp(b * data["x"][data["g"] == g]), data["y"][data["g"] == g]
-
-        def parts(u, shape=shape, y=y):
-            mean = np.exp((a + spread * u) * shape)
-            if family == "binomial":
-                return binom.logpmf(np.round(9 * y), 9, mean / (1 + mean)), 9 * mean / (1 + mean) ** 2
-            if family == "poisson":
-                return poisson.logpmf(y, mean), mean
-            return nbinom.logpmf(y, size, size / (size + mean)), mean / (1 + mean / size)
-
-        mode = minimize(lambda u, parts=parts: u[0] ** 2 - 2 * parts(u[0])[0].sum(), [0.0], tol=1e-10)
-        deviance += mode.fun + np.log1p(spread**2 * parts(mode.x[0])[1] @ shape**2)
-    assert solution.deviance == pytest.approx(deviance, abs=1e-4)

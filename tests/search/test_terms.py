@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from threadpoolctl import threadpool_info
 
-from mlsr.search.terms import grow_terms, relevant_columns, sample_rows
 from mlsr.blas import one_blas_thread
+from mlsr.search.terms import grow_terms, relevant_columns, sample_rows
 from mlsr.search.terms_fit import Regression
 from mlsr.search.terms_library import build_library, multiply, sum_tree
 from mlsr.search.terms_screen import Screen
