@@ -127,7 +127,7 @@ def _ranking(values: pd.Series) -> Callable[[Any], int]:
 
 
 def learn_labels(
-    name: str, columns: tuple[str, ...], kept: pd.DataFrame, left_out: pd.DataFrame, *, keep_order: bool = False
+    name: str, columns: tuple[str, ...], kept: pd.DataFrame, left_out: pd.DataFrame
 ) -> tuple[Labels, np.ndarray]:
     """Collect and sort the kept rows' labels, and code the rows."""
     codes, found = combinations(kept, columns)

@@ -140,7 +140,7 @@ def learn_response(node: Node, family: str, learner: Learner, left_out: pd.DataF
         if family != "binomial":
             numbers(values, "For a response with two labels, use family='binomial'.")
         elif kind_of(values) in ("text", "category") and not spells_numbers(values):
-            classes, _ = learn_labels(node.value, (node.value,), learner.frame, left_out, keep_order=True)
+            classes, _ = learn_labels(node.value, (node.value,), learner.frame, left_out)
             if len(classes.values) > 2:
                 raise DataError(
                     f"A binomial response has two labels, but {node.value!r} has {listing(classes.values)}. Recode it."

@@ -180,7 +180,7 @@ class Coder(Learner):
     def _categories(self, node: Node) -> tuple[Labels, np.ndarray]:
         if node not in self._coded:
             name, reference = _factor_arguments(node)
-            factor, codes = learn_labels(name, (name,), self.frame, self.left_out, keep_order=True)
+            factor, codes = learn_labels(name, (name,), self.frame, self.left_out)
             if reference is not None:
                 factor, codes = _with_reference(factor, codes, reference)
             if factor not in self.factors:
