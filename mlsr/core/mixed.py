@@ -176,10 +176,7 @@ def _step_noise(machine: Machine, model: Model, limits: Limits, schedule: Schedu
     scalar()
     linearised, gain = work.linearised, 0.0
     if work.data.likelihood.scaled and not model.quadratic:
-        scoring = linearised.scoring
-        best_variances(
-            model, work.present.scatters, linearised.posterior.degrees, scoring, linearised.components.variances
-        )
+        best_variances(model, work.present.scatters, linearised, linearised.components.variances)
     for which in range(len(work.shapes)):
         if limits.least[which] < limits.most[which]:
             gain += _step_shape(machine, model, limits, schedule, which, work)
@@ -195,8 +192,7 @@ def _start(machine: Machine, model: Model, work: Work) -> None:
     for _ in range(0 if not work.data.likelihood.scaled else (1 if model.quadratic else 3)):
         for g in range(len(work.relaxation) * model.quadratic):
             work.present.scatters[g] = work.present.crosses[g, p, p]
-        degrees = linearised.posterior.degrees
-        best_variances(model, work.present.scatters, degrees, linearised.scoring, linearised.components.variances)
+        best_variances(model, work.present.scatters, linearised, linearised.components.variances)
         if not model.quadratic:
             _expand(machine, work)
     start_factors(model, work.present, linearised)

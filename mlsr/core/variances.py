@@ -14,6 +14,8 @@ from mlsr.core.marginal import Messages, centre, downward, gather_within, upward
 from mlsr.core.scoring import scoring_step
 from mlsr.core.trailing import Trailing, invert_trailing, solve_trailing
 
+_NO_DEGREES = 1e-4
+
 
 class Model(NamedTuple):
     """What is estimated, beside the equation's parameters.
@@ -182,17 +184,22 @@ def take_moments(model: Model, border: Border, at: Expansion, detailed: bool, wo
 
 
 @helper
-def best_variances(model: Model, sums: np.ndarray, degrees: np.ndarray, scoring: Scoring, out: np.ndarray) -> None:
-    """Divide each class's sum of squares by its residual degrees of freedom."""
+def best_variances(model: Model, sums: np.ndarray, work: Linearised, out: np.ndarray) -> None:
+    """Divide each class's sum of squares by its residual degrees of freedom.
+
+    Those are also the most that a smaller variance could gain, so a variance stops falling when they are gone.
+    """
     scalar()
+    scoring, degrees, present = work.scoring, work.posterior.degrees, work.components.variances
     clear(scoring.class_sums)
     clear(scoring.class_degrees)
     for g in range(len(out)):
         scoring.class_sums[model.classes[g]] += sums[g]
         scoring.class_degrees[model.classes[g]] += model.offsets[g + 1] - model.offsets[g] - degrees[g]
     for g in range(len(out)):
-        own = scoring.class_sums[model.classes[g]] / max(scoring.class_degrees[model.classes[g]], 1e-3)
-        out[g] = max(own, model.least_variance)
+        left = max(scoring.class_degrees[model.classes[g]], _NO_DEGREES / 2)
+        stop = present[g] * min(_NO_DEGREES / left, 1.0) if left < 0.5 else 0.0
+        out[g] = max(scoring.class_sums[model.classes[g]] / left, stop, model.least_variance)
 
 
 @helper
@@ -227,7 +234,7 @@ def _keep_as_best(model: Model, work: Linearised) -> None:
                 scoring.information[level, j, k] = posterior.information[level, j, k] * free
                 scoring.scatter[level, j, k] = posterior.scatter[level, j, k] * free
     if model.quadratic:
-        best_variances(model, work.steps.losses, posterior.degrees, scoring, scoring.aimed_variances)
+        best_variances(model, work.steps.losses, work, scoring.aimed_variances)
     else:
         copy(work.components.variances, scoring.aimed_variances)
 

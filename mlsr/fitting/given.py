@@ -19,12 +19,14 @@ from mlsr.fitting.sample import Sample, prepare
 from mlsr.fitting.separate import QUICK, least_squares, pooled
 from mlsr.fitting.state import as_estimate, is_singular, resume
 from mlsr.formula.spec import ModelSpec
+from mlsr.formula.table import listing
 from mlsr.model.random import RandomTerm, terms_at, varying_in
 from mlsr.parallel import Runner
 from mlsr.structures.program import linear_parameters, pack
 from mlsr.structures.tree import Tree, columns, n_parameters
 
 _GROUPS_FOR_STARTS, _ROWS_FOR_STARTS = 200, 5000
+_COLLAPSED = 1e-10
 
 
 def _off_the_boundary(sample: Sample, solution: Solution) -> Solution:
@@ -59,6 +61,18 @@ def _approach_curve(
     return (
         (transfer(small, solution, sample), better and transfer(small, better, sample)) if large else (solution, better)
     )
+
+
+def _check_collapse(spec: ModelSpec, sample: Sample, solution: Solution) -> None:
+    """Refuse a variance by group that runs to zero in a few groups, and takes the likelihood to infinity."""
+    sizes = sample.group_means((sample.rows.y * sample.rows.root_weights) ** 2)
+    exact = solution.variances < _COLLAPSED * np.minimum(np.median(solution.variances), np.where(sizes > 0, sizes, np.inf))
+    if exact.any():
+        level = spec.levels[-1]
+        raise DataError(
+            f"The equation can pass through every row of {level.name} {listing(level.labels[exact])}, so a variance "
+            "for each group has no estimate there. Leave out variance='group', or merge or drop such groups."
+        )
 
 
 def _conclude(sample: Sample, solution: Solution, reml: bool, runner: Runner | None) -> Solution:
@@ -125,6 +139,7 @@ def fit_structure(
             and is_least_squares(sample, approached[0])
         )
         found = [each if polished else _conclude(sample, each, reml, runner) for each in approached]
+    _check_collapse(spec, sample, found[0])
     estimate, *others = (as_estimate(sample, each, parts, bool(spec.levels)) for each in found)
     return estimate, next((other for other in others if other.llf > estimate.llf + 0.5), None)
 

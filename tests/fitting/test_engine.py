@@ -68,7 +68,7 @@ MODELS = [
 @settings(max_examples=60, derandomize=True, deadline=None)
 @given(st.integers(0, 999), st.sampled_from(MODELS), st.booleans(), st.booleans(), st.sampled_from(["common", "group"]))
 def test_likelihood_modes_and_errors_match_dense_algebra(seed, model, reml, serial, variance):
-    spec = specify(f"y ~ {model}", table(seed), kind="linear", weights="w", serial="t" if serial else None)
+    spec = specify(f"y ~ {model}", table(seed, 400 if variance == "group" else 150), kind="linear", weights="w", serial="t" if serial else None)
     estimate = fit_linear(spec, reml=reml, variance=variance)
     fixed, random, prior, residual = dense(spec, estimate, estimate.covariances, estimate.noise)
     marginal, beta = random @ prior @ random.T + residual, np.delete(estimate.fixed, estimate.pinned)
@@ -146,7 +146,7 @@ LIKELIHOODS = [
 @pytest.mark.parametrize("options", LIKELIHOODS, ids=str)
 def test_each_likelihood_matches_scipy_and_has_its_modes(options):
     rng, data, family = np.random.default_rng(3), table(3, 200), options.get("family")
-    eta = 3 * (1 + 0.2 * rng.normal(size=6)[data.g]) * np.exp(-0.5 * data.x) + 0.3 * rng.normal(size=14)[data.item]
+    eta = 3 * (1 + 0.2 * rng.normal(size=6)[data.g]) * np.exp(-1.2 * data.x) + 0.3 * rng.normal(size=14)[data.item]
     data["y"], data["side"], data["w"] = (
         2 + eta * (1 + 0.1 * rng.standard_t(4, 200)),
         rng.choice([-1, 0, 0, 0, 1], 200),
@@ -210,3 +210,9 @@ def test_serial_t_innovations_under_a_power_variance_match_a_direct_likelihood()
     found = [*fit.params, np.log(noise.sigma[0]), noise.power, noise.correlation, np.log(noise.shape)]
     assert deviance(found) == pytest.approx(-2 * fit.llf, abs=1e-6)
     assert minimize(deviance, found, method="Nelder-Mead").fun > -2 * fit.llf - 0.01
+
+
+def test_a_variance_by_group_that_collapses_is_refused():
+    data = table(0).assign(y=lambda rows: np.where(rows.g == 2, 1.0, rows.y))
+    with pytest.raises(mlsr.DataError, match="every row of g 2, so a variance for each group has no estimate"):
+        mlsr.rism("y ~ 1 | g", data, variance="group")

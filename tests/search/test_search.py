@@ -41,18 +41,18 @@ def test_a_law_is_recovered(name):
 def test_linear_data_give_the_linear_model_without_the_irrelevant_predictor():
     fit = mlsr.msr("y ~ sr(x + z) | g", simulate(lambda x, z, a, b: 3 * a + 2 * b * x, noise=0.5))
     assert fit.expression == sympy.sympify("a + b*x")
-    assert fit.estimate.varying.all()
+    assert fit.estimate.varying == [0, 1]
 
 
 def test_noise_gives_a_constant_that_is_common_to_all_groups():
     fit = mlsr.msr("y ~ sr(x + z) | g", simulate(lambda x, z, a, b: 2.0, noise=1))
     assert fit.expression == sympy.Symbol("a")
-    assert not fit.estimate.varying.any()
+    assert not fit.estimate.varying
 
 
 def test_only_the_parameters_that_differ_vary():
     fit = mlsr.msr("y ~ sr(x) | g", simulate(lambda x, z, a, b: saturating(x, z, a, 1.7)))
-    assert fit.estimate.varying.tolist() == [True, False]
+    assert fit.estimate.varying == [0]
 
 
 @pytest.mark.parametrize("variance", ["common", "group", "power"])
@@ -60,7 +60,7 @@ def test_the_variance_model_is_chosen(variance):
     data = simulate(lambda x, z, a, b: a * np.exp(b * x), groups=8, rows=40, noise=0)
     spread = {"common": 0.2, "group": 0.05 * 2.0**data.g, "power": 0.05 * data.y}[variance]
     data["y"] += spread * np.random.default_rng(1).normal(size=len(data))
-    assert mlsr.msr("y ~ sr(x) | g", data).estimate.variance == variance
+    assert mlsr.msr("y ~ sr(x) | g", data).estimate.noise.variance == variance
 
 
 def test_groups_on_wholly_different_scales_are_each_fitted():
@@ -98,7 +98,7 @@ def test_big_groups_do_not_buy_their_curve_at_a_small_ones_expense():
     data = pd.DataFrame({"g": g, "x": x, "z": z, "y": signal + np.where(g, 600.0 * g, 0.8) * rng.normal(size=len(g))})
     fit = mlsr.msr("y ~ sr(x + z) | g", data)
     assert fit.resid[g == 0].std() < 0.9
-    assert fit.estimate.variance == "group"
+    assert fit.estimate.noise.variance == "group"
 
 
 def test_a_pole_is_kept_only_when_the_data_show_it_and_is_named():
