@@ -3,11 +3,13 @@
 import numpy as np
 import pandas as pd
 import pytest
+import sympy
 from numpy.testing import assert_allclose
 from scipy.optimize import curve_fit
 
 import mlsr
 from mlsr.core.linearise import Rows
+from mlsr.fitting.mirrors import reflections
 from mlsr.fitting.mixed import Mixing
 from mlsr.fitting.optima import best_optimum
 from mlsr.fitting.polish import is_stationary, polish
@@ -137,3 +139,27 @@ def test_only_a_minimum_counts_as_reached():
     theta, reached = polish(tree, rows, np.zeros(1))
     assert reached
     assert not is_stationary(tree, rows, 1.001 * theta)
+
+
+def test_covariates_on_parameters_start_from_the_curve_without_them():
+    rng = np.random.default_rng(0)
+    x, z = rng.uniform(1900, 2000, 200), rng.integers(2, size=200)
+    y = (5 + z) / (1 + np.exp((1940 + 20 * z - x) / 6)) + 0.05 * rng.normal(size=200)
+    found, _ = optimum("y ~ (A + B*z)/(1 + exp((m + n*z - x)/s))", pd.DataFrame({"x": x, "y": y, "z": z}))
+    assert found == pytest.approx({"A": 5, "B": 1, "m": 1940, "n": 20, "s": 6}, rel=0.05)
+
+
+def test_a_mirror_of_a_rate_with_several_parameters_is_proposed():
+    spec = build_spec("y ~ exp(-C/V*x) - exp(-k*x)", pd.DataFrame({"x": HOURS, "y": HOURS}), kind="nlme")
+    clearance, volume, rate = reflections(spec.structures[0][0], spec.x, np.array([3, 30, 1.5])).T
+    assert (np.isclose(clearance / volume, 1.5) & np.isclose(rate, 0.1)).any()
+
+
+def test_an_offered_corner_wins_the_search_and_its_expression_predicts():
+    table = many_curves("a*x - a*max(x - k, 0)", np.linspace(0, 10, 20), {"a": 2, "k": 6}, {"a": 0.3, "k": 0.5}, 0.1)
+    fit = mlsr.msr("y ~ sr(x) | g", table, structures=["a*pmin(x, k)", "a*tanh(b*x)", "a + b*abs(x - k)"], effort=0.2)
+    assert fit.equation == "a*min(x, k)"
+    own = fit.coef().loc[table.g]
+    assert_allclose(
+        sympy.lambdify(["x", "a", "k"], fit.expression)(table.x, own.a.values, own.k.values), fit.predict(table)
+    )

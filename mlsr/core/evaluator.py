@@ -4,6 +4,10 @@ A program is ``code (n_slots, 4)`` and ``constants (n_slots,)``. Slot ``s`` hold
 ``code[s] = (opcode, left slot, right slot, active)``; an active slot is one that derivatives flow through.
 The first ``p`` slots are the parameters, and the last is the result. A power's slot comes straight after
 a ``LOG_ABS`` of its base, which is thus computed once if the base has no parameter.
+
+Infinities pass through the arithmetic, so ``1 / (1 + exp(-b * log(x)))`` needs no help at ``x = 0``. Where they
+leave ``0 / 0`` or the like, and a column is zero, the row takes its limit from above. A program asks for that
+with a 1 as the right slot of all its columns.
 """
 
 import math
@@ -11,12 +15,13 @@ import math
 import numpy as np
 
 from mlsr.core.elementary import exp, log
-from mlsr.core.jit import helper, kernel, vector
+from mlsr.core.jit import helper, kernel, scalar, vector
 
 PARAMETER, COLUMN, CONSTANT, ADD, SUB, MUL, DIV, POW, SPOW, NEG, EXP, LOG, SQRT, SIN, COS, LOG_ABS = range(16)
 TANH, ARCTAN, ABS, MIN, MAX = range(16, 21)
 BLOCK = 256
-WIDTH = BLOCK + 8  # keeps the slots from sharing cache sets
+WIDTH = BLOCK + 8  # keeps the slots from sharing cache sets, and gives limits room to work in
+_APPROACH = 10.0 ** np.array([-96, -72, -54, -40, -32, -26, -22, -20, *range(-19, 5)])
 
 
 @helper
@@ -44,63 +49,151 @@ def _slope(op: int, u: float, out: float) -> float:
 
 
 @helper
+def _near_zero(code: np.ndarray, row: int, rung: int, closing: bool, values: np.ndarray) -> None:
+    """Put a row's leaves in the first 8 lanes, with its zero columns moved to successive rungs of ``_APPROACH``.
+
+    When ``closing``, they rise tenfold from one rung, and unevenly, so that a limit that depends on the path shows.
+    """
+    scalar()
+    n_zeros = 0
+    for slot in range(len(code)):
+        if code[slot, 0] <= COLUMN:
+            moved = code[slot, 0] == COLUMN and values[slot, row] == 0
+            for lane in range(8):
+                near = (
+                    _APPROACH[rung] * (1.0, 10.0 * (1 + n_zeros), 100.0)[min(lane, 2)]
+                    if closing
+                    else _APPROACH[rung + lane]
+                )
+                values[slot, lane] = near if moved else values[slot, row]
+            n_zeros += moved
+
+
+@helper
+def _is_accurate(code: np.ndarray, lane: int, values: np.ndarray) -> bool:
+    """Tell whether no slot has come near overflow or underflow, or lost half of its digits to cancellation."""
+    scalar()
+    for slot in range(len(code)):
+        op, size = code[slot, 0], abs(values[slot, lane])
+        if op > CONSTANT:
+            operand = abs(values[code[slot, 1], lane])
+            vanished = size < 1e-100 and (size > 0 or op == EXP or (POW <= op <= SPOW and operand > 0))
+            if vanished or not size < 1e100 or (op <= SUB and size < 1e-8 * operand):
+                return False
+    return True
+
+
+@helper
+def _copy_lanes(n_slots: int, source: int, target: int, values: np.ndarray) -> None:
+    scalar()
+    for slot in range(n_slots):
+        for lane in range(8):
+            values[slot, target + lane] = values[slot, source + lane]
+
+
+@helper
+def _next_attempt(
+    code: np.ndarray, count: int, row: int, rung: int, closing: bool, values: np.ndarray
+) -> tuple[int, int, bool]:
+    """Judge the last attempt at a limit, and set up the next; its row is ``count`` if none is left.
+
+    An undefined row's zero columns move to the least rung that can be computed accurately, and stay there if a closing
+    attempt shows that the result has settled. Meanwhile the rows of the first 8 lanes are kept beyond ``BLOCK``.
+    """
+    vector()
+    result, place = values[len(code) - 1], row if row >= 8 else BLOCK + row
+    if row < 0:
+        undefined = False
+        for i in range(count):
+            undefined |= result[i] != result[i]
+        if not undefined:
+            return count, 0, False
+        _copy_lanes(len(code), 0, BLOCK, values)
+    elif not closing:
+        lane = 0
+        while lane < 8 and not _is_accurate(code, lane, values):
+            lane += 1
+        if rung + lane < len(_APPROACH):
+            _near_zero(code, place, rung + lane, lane < 8, values)
+            return row, rung + lane, lane < 8
+    elif abs(result[0] - result[1]) <= max(0.99 * abs(result[1] - result[2]), 1e-7 * abs(result[0])):
+        for slot in range(len(code)):
+            values[slot, place] = values[slot, 0]
+    for later in range(row + 1, count):
+        place = later if later >= 8 else BLOCK + later
+        for slot in range(len(code) if result[place] != result[place] else 0):
+            if code[slot, 0] == COLUMN and values[slot, place] == 0:
+                _near_zero(code, place, 0, False, values)
+                return later, 0, False
+    _copy_lanes(len(code), BLOCK, 0, values)
+    return count, 0, False
+
+
+@helper
 def forward(
     code: np.ndarray, constants: np.ndarray, x: np.ndarray, begin: int, count: int, fresh: bool, values: np.ndarray
 ) -> None:
     """Fill ``values (n_slots, WIDTH)`` for ``count`` rows of ``x (d, n)``, given the parameters' slots.
 
-    Unless ``fresh``, the inactive slots are taken to hold these rows already.
+    Unless ``fresh``, the inactive slots are taken to hold these rows already. After the pass over the rows, each
+    further pass is one attempt at one row's limit.
     """
     vector()
-    lanes = (count + 7) & ~7
-    for slot in range(len(code)):
-        op = code[slot, 0]
-        if op == PARAMETER or not (fresh or code[slot, 3]):
-            continue
-        out = values[slot]
-        if op == COLUMN:
-            column = x[code[slot, 1], begin:]
-            for i in range(count):
-                out[i] = column[i]
-            continue
-        u, v = values[code[slot, 1]], values[code[slot, 2]]
-        if op == MUL:
-            for i in range(lanes):
-                out[i] = u[i] * v[i]
-        elif op == ADD or op == SUB:  # noqa: SIM109
-            sign = 1.0 if op == ADD else -1.0
-            for i in range(lanes):
-                out[i] = u[i] + sign * v[i]
-        elif op == DIV:
-            for i in range(lanes):
-                out[i] = u[i] / v[i]
-        elif op == POW or op == SPOW:  # noqa: SIM109
-            logs, signed = values[slot - 1], op == SPOW
-            for i in range(lanes):
-                magnitude = exp(v[i] * logs[i])
-                half = 0.5 * v[i]
-                parity = 1.0 if half == np.floor(half) else (-1.0 if v[i] == np.floor(v[i]) else np.nan)
-                value = magnitude * (-1.0 if signed else parity) if u[i] < 0 else magnitude
-                value = 1.0 if (u[i] == 0) & (v[i] == 0) else value
-                out[i] = 0 * value if signed & (u[i] == 0) else value
-        elif op == EXP:
-            for i in range(lanes):
-                out[i] = exp(u[i])
-        elif op == LOG or op == LOG_ABS:  # noqa: SIM109
-            for i in range(lanes):
-                out[i] = log(u[i] if op == LOG else abs(u[i]))
-        elif op == SQRT:
-            for i in range(lanes):
-                out[i] = math.sqrt(u[i])
-        elif op == NEG:
-            for i in range(lanes):
-                out[i] = -u[i]
-        elif op == CONSTANT:
-            for i in range(lanes):
-                out[i] = constants[slot]
-        else:
-            for i in range(count):
-                out[i] = apply(op, u[i], v[i])
+    width, limits, row, rung, closing = count, False, -1, 0, False
+    while row < count:
+        lanes = (width + 7) & ~7
+        for slot in range(len(code)):
+            op, out = code[slot, 0], values[slot]
+            if op == COLUMN and row < 0 and (fresh or code[slot, 2] or code[slot, 3]):
+                column, limits = x[code[slot, 1], begin:], code[slot, 2] != 0
+                for i in range(count if limits else 0):
+                    fresh |= out[i] != column[i]  # an earlier limit moved it
+                for i in range(count):
+                    out[i] = column[i]
+            if op <= COLUMN or not (fresh or code[slot, 3]):
+                continue
+            u, v = values[code[slot, 1]], values[code[slot, 2]]
+            if op == MUL:
+                for i in range(lanes):
+                    out[i] = u[i] * v[i]
+            elif op == ADD or op == SUB:  # noqa: SIM109
+                sign = 1.0 if op == ADD else -1.0
+                for i in range(lanes):
+                    out[i] = u[i] + sign * v[i]
+            elif op == DIV:
+                for i in range(lanes):
+                    out[i] = u[i] / v[i]
+            elif op == POW or op == SPOW:  # noqa: SIM109
+                logs, signed = values[slot - 1], op == SPOW
+                for i in range(lanes):
+                    magnitude = exp(v[i] * logs[i])
+                    half = 0.5 * v[i]
+                    parity = 1.0 if half == np.floor(half) else (-1.0 if v[i] == np.floor(v[i]) else np.nan)
+                    value = magnitude * (-1.0 if signed else parity) if u[i] < 0 else magnitude
+                    value = 1.0 if (u[i] == 0) & (v[i] == 0) else value
+                    out[i] = 0 * value if signed & (u[i] == 0) else value
+            elif op == EXP:
+                for i in range(lanes):
+                    out[i] = exp(u[i])
+            elif op == LOG or op == LOG_ABS:  # noqa: SIM109
+                for i in range(lanes):
+                    out[i] = log(u[i] if op == LOG else abs(u[i]))
+            elif op == SQRT:
+                for i in range(lanes):
+                    out[i] = math.sqrt(u[i])
+            elif op == NEG:
+                for i in range(lanes):
+                    out[i] = -u[i]
+            elif op == CONSTANT:
+                for i in range(lanes):
+                    out[i] = constants[slot]
+            else:
+                for i in range(width):
+                    out[i] = apply(op, u[i], v[i])
+        if not limits:
+            return
+        row, rung, closing = _next_attempt(code, count, row, rung, closing, values)
+        width, fresh = 8, True
 
 
 @helper

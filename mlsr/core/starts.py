@@ -86,6 +86,24 @@ def _meet(
 
 
 @helper
+def _match_log(
+    code: np.ndarray, slot: int, factor: float, value: np.ndarray, handles: np.ndarray, theta: np.ndarray
+) -> bool:
+    """In a sum such as ``log(x) - log(e)``, move the parameter until the sides nearly cancel; tell if it is one."""
+    scalar()
+    for side in range(2):
+        moved, other = code[slot, 2 - side], code[slot, 1 + side]
+        inner = code[moved, 1]
+        if code[moved, 0] == LOG and not code[other, 3] and abs(value[other]) < 50:
+            bare = code[inner, 0] == PARAMETER or (code[inner, 0] == EXP and code[code[inner, 1], 0] == PARAMETER)
+            wanted = factor * math.exp(value[other] if code[slot, 0] == SUB else -value[other])
+            if bare and _rescale(inner, wanted / value[inner], value, handles, theta):
+                value[moved] = math.log(wanted)
+                return True
+    return False
+
+
+@helper
 def draw_start(
     machine: Machine,
     rows: Rows,
@@ -125,6 +143,12 @@ def draw_start(
         elif op >= MIN or (has_corners and op <= SUB and _is_breakpoint(code, slot)):
             _meet(code, rows.x, slot, first + int(table[0, trial, slot & 63] * n_rows), value, handles, theta)
             result = max(abs(value[left]), abs(value[right]))  # its size away from the corner
+        elif (
+            op <= SUB
+            and LOG in (code[left, 0], code[right, 0])
+            and _match_log(code, slot, factor, value, handles, theta)
+        ):
+            result = 1.0  # its size in other rows
         elif op == ABS:
             result = abs(value[left])
         elif op == ADD or op == SUB:  # noqa: SIM109

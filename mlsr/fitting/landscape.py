@@ -52,6 +52,7 @@ class Landscape:
         self.points, self.losses = np.empty((0, self._programs.sizes[0])), np.empty(0)
         self._rounding = 1e-17 * float(np.sum((rows.root_weights * rows.y) ** 2))
         self._n_draws = _DRAWS * min(len(self.roles.nonlinear) + 1, 8)
+        self._drawn = np.empty(0)  # the losses that fresh starts led to
         self._reflected: list[np.ndarray] = []
 
     def descend(self, starts: np.ndarray, effort: Effort = DESCENT) -> tuple[np.ndarray, np.ndarray]:
@@ -61,20 +62,21 @@ class Landscape:
         descend_each(self._programs, self.rows, effort, _table(0, _TRIALS), trials, self._machine, points, losses)
         return points, losses
 
-    def add(self, starts: np.ndarray) -> None:
-        """Descend from some starts, and keep where they lead."""
-        points, losses = self.descend(starts)
-        points, losses = np.vstack([self.points, points]), np.append(self.losses, losses)
+    def add(self, starts: np.ndarray) -> np.ndarray:
+        """Descend from some starts and keep where they lead; return their losses."""
+        points, reached = self.descend(starts)
+        points, losses = np.vstack([self.points, points]), np.append(self.losses, reached)
         order = np.argsort(losses, kind="stable")[: np.isfinite(losses).sum()]
         self.points, self.losses = points[order], losses[order]
+        return reached
 
-    def _add_best(self, starts: np.ndarray, count: int) -> None:
+    def _add_best(self, starts: np.ndarray, count: int) -> np.ndarray:
         """Descend from a few starts: the best, and some further down, which more often lie in other basins."""
         points, losses = self.descend(starts, _SCREEN)
         order = np.argsort(losses)[: np.isfinite(losses).sum()]
         places = np.arange(count)
         places = places + (max(len(order) / 3 - count, 0) * (places / (count - 1)) ** 3).astype(int)
-        self.add(points[order[places[places < len(order)]]])
+        return self.add(points[order[places[places < len(order)]]])
 
     def _firsts(self, apart: float) -> np.ndarray:
         """Return the place of the first point of each run of about equal losses."""
@@ -174,7 +176,8 @@ class Landscape:
 
     def draw(self) -> None:
         """Descend from the best of some fresh starts."""
-        self._add_best(self._locate(np.full((self._n_draws, self.points.shape[1]), np.nan)), _DESCENTS)
+        starts = self._locate(np.full((self._n_draws, self.points.shape[1]), np.nan))
+        self._drawn = np.append(self._drawn, self._add_best(starts, _DESCENTS))
 
     def vary(self, scan: bool) -> None:
         """Descend from the best of some changes to the optima so far, and with ``scan`` from the best frequencies."""
@@ -191,7 +194,7 @@ class Landscape:
             return self
         if self.roles.effects:
             self._seed_without_effects()
-        best, stalled = np.inf, 0
+        best, stalled, patience = np.inf, 0, 1 if self.roles.effects else _PATIENCE * n_nonlinear
         for _ in range(int(np.clip(_WORK / (len(self.rows.y) * p * p), 2, 300))):
             self.draw()
             if best < np.inf or len(self._firsts(_APART)) > 1 or self.roles.locations or self.roles.angles:
@@ -202,7 +205,7 @@ class Landscape:
                 self.reflect()
                 best = self.losses[0]
             rivals = self._count_rivals() if len(self.losses) else _PATIENCE
-            if stalled >= min(2 * rivals, _PATIENCE * n_nonlinear) or best <= 1e-9 * self._rounding:
+            if stalled >= min(2 * rivals, patience) or self._is_common() or best <= 1e-9 * self._rounding:
                 break
         if stalled:
             self.reflect()
@@ -216,6 +219,11 @@ class Landscape:
         larger = Landscape(self.tree, self._whole, self.seed, _MOST_ROWS)
         larger.add(self.points[firsts[:_DESCENTS]])
         return larger.explore()
+
+    def _is_common(self) -> bool:
+        """Tell whether fresh starts have led to the best optimum often, and more often than not."""
+        hits = (self._drawn <= self.losses[:1].sum() * (1 + _TIE)).sum()
+        return bool(hits > max(_DESCENTS, len(self._drawn) / 2))
 
     def _count_rivals(self) -> int:
         """Count the optima other than the best that gain at least half as much as it does over a constant."""

@@ -90,7 +90,7 @@ def _score_space(
 def _fit_part(shared: tuple[Sample, int], task: tuple[Tree, int, int]) -> tuple[np.ndarray, np.ndarray]:
     """Fit one structure thoroughly to a run of groups."""
     (sample, seed), (tree, first, last) = shared, task
-    programs, rows = pack([tree]), sample.rows._replace(offsets=sample.rows.offsets[first : last + 1])
+    programs, rows = pack([tree], limits=False), sample.rows._replace(offsets=sample.rows.offsets[first : last + 1])
     theta, losses = least_squares(programs, sample.tamed._replace(offsets=rows.offsets), CAREFUL, seed)
     effort = THOROUGH if sample.n < _LARGE_TABLE else THOROUGH._replace(trials=4, descents=1)
     theta, losses = least_squares(programs, rows, effort, seed, theta)

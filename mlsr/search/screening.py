@@ -125,7 +125,7 @@ class _Screen:
 
 def _screen_some(screen: _Screen, trees: Sequence[Tree]) -> tuple[np.ndarray, np.ndarray]:
     """Screen structures that have equally many parameters."""
-    sample, programs = screen.sample, pack(trees)
+    sample, programs = screen.sample, pack(trees, limits=False)
     apart = 1 < sample.n_groups <= _FEW_GROUPS and np.median(sample.sizes) >= 12
     starts = (separate_starts if apart else pooled_starts)(sample, programs, QUICK if apart else _STARTS, screen.seed)
     q = 0 if screen.n_common is None else starts.shape[2] - screen.n_common

@@ -10,7 +10,7 @@ import numpy as np
 from mlsr.core import evaluator
 from mlsr.core.linearise import Programs, scratch
 from mlsr.structures.operators import OPERATORS
-from mlsr.structures.tree import LEAVES, Tree
+from mlsr.structures.tree import LEAVES, Tree, columns, nodes
 
 
 class Program(NamedTuple):
@@ -75,19 +75,31 @@ def linear_parameters(tree: Tree) -> set[int]:
     return chosen
 
 
-def _assemble(tree: Tree, in_columns: bool) -> tuple[Program, dict[Tree, int]]:
+def _may_be_singular(tree: Tree) -> bool:
+    """Tell whether a column stands in a divisor, a logarithm or the base of a power that may be negative."""
+    for node in nodes(tree):
+        match node:
+            case ("pow", _, ("c", power)) if power > 0:
+                pass
+            case ("div", _, part) | ("log", part) | ("pow" | "spow", part, _) if columns(part):
+                return True
+    return False
+
+
+def _assemble(tree: Tree, in_columns: bool, limits: bool) -> tuple[Program, dict[Tree, int]]:
     """Also return each subtree's slot. Derivatives are in the parameters or, with ``in_columns``, the columns."""
     p, linear = max(_uses(tree), default=-1) + 1, linear_parameters(tree)
     code: list[tuple[int, ...]] = [(evaluator.PARAMETER, 0, k in linear, not in_columns) for k in range(p)]
     slots: dict[Tree, int] = {("p", k): k for k in range(p)}
     numbers = {}
+    limits = limits and _may_be_singular(tree)
 
     def emit(node: Tree) -> int:
         if (slot := slots.get(node)) is not None:
             return slot
         op = node[0]
         if op == "x":
-            code.append((evaluator.COLUMN, node[1], False, in_columns))
+            code.append((evaluator.COLUMN, node[1], limits, in_columns))
         elif op == "c":
             numbers[len(code)] = node[1]
             code.append((evaluator.CONSTANT, 0, False, False))
@@ -109,14 +121,17 @@ def _assemble(tree: Tree, in_columns: bool) -> tuple[Program, dict[Tree, int]]:
 
 
 @lru_cache(maxsize=50_000)
-def assemble(tree: Tree) -> Program:
-    """Translate a tree into opcodes."""
-    return _assemble(tree, False)[0]
+def assemble(tree: Tree, limits: bool) -> Program:
+    """Translate a tree into opcodes. With ``limits``, ``0 / 0`` and the like take their limit at a column's zero."""
+    return _assemble(tree, False, limits)[0]
 
 
-def pack(trees: Sequence[Tree]) -> Programs:
-    """Lay the opcodes of several trees end to end, for one call of a kernel."""
-    programs = [assemble(tree) for tree in trees]
+def pack(trees: Sequence[Tree], limits: bool = True) -> Programs:
+    """Lay the opcodes of several trees end to end, for one call of a kernel.
+
+    A search does without ``limits``: it need not pay for spellings that are undefined in some row.
+    """
+    programs = [assemble(tree, limits) for tree in trees]
     return Programs(
         np.concatenate([program.code for program in programs] or [np.zeros((0, 4), np.int64)]),
         np.concatenate([program.constants for program in programs] or [np.zeros(0)]),
@@ -161,7 +176,7 @@ def evaluate(tree: Tree, x: np.ndarray, theta: np.ndarray, group: np.ndarray, gr
     -------
     The values ``(n,)``, not finite where the equation is undefined; with ``gradient``, also ``(p, n)``.
     """
-    program = assemble(tree)
+    program = assemble(tree, True)
     out = _run(program, x, theta, group, range(program.n_parameters if gradient else 0), gradient)
     return (out[0], out[1:]) if gradient else out[0]
 
@@ -169,14 +184,14 @@ def evaluate(tree: Tree, x: np.ndarray, theta: np.ndarray, group: np.ndarray, gr
 def evaluate_parts(
     tree: Tree, parts: Sequence[Tree], x: np.ndarray, theta: np.ndarray, group: np.ndarray
 ) -> np.ndarray:
-    """Return ``(1 + len(parts), n)``: the values of the tree, and then of some of its subtrees."""
-    program, slots = _assemble(tree, False)
+    """Return ``(1 + len(parts), n)``: the values of the tree, and then of some of its subtrees. It takes no limits."""
+    program, slots = _assemble(tree, False, False)
     return _run(program, x, theta, group, [slots[part] for part in parts], False)
 
 
 def slopes(tree: Tree, x: np.ndarray, theta: np.ndarray, group: np.ndarray) -> np.ndarray:
     """Return ``(d, n)``: the tree's exact derivative in each column. The arguments are those of ``evaluate``."""
-    program, slots = _assemble(tree, True)
+    program, slots = _assemble(tree, True, True)
     used = [column for column in range(len(x)) if ("x", column) in slots]
     out = np.zeros((len(x), len(group)))
     out[used] = _run(program, x, theta, group, [slots["x", column] for column in used], True)[1:]

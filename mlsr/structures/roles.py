@@ -27,7 +27,7 @@ class Roles:
     locations
         ``(parameter, column, sign)`` for each ``x - m`` or ``x + m``, which is zero at ``m = sign * x``.
     effects
-        Nonlinear ones that appear only as ``k`` in ``a + k * z``, where they modify another parameter.
+        Nonlinear ones that appear only as ``k`` in ``a + k * z``, where a covariate modifies another parameter.
     parts
         Small sets of nonlinear parameters that make up one subtree, such as a peak's place and width.
     twins
@@ -91,10 +91,20 @@ def without_effects(tree: Tree, effects: list[int]) -> Tree:
     return (tree[0], *(without_effects(child, effects) for child in tree[1:]))
 
 
+def _is_on_a_parameter(node: Tree) -> bool:
+    while node[0] in _SUMS:
+        node = node[1]
+    return bool(node[0] == "p")
+
+
 def _effects(tree: Tree, nonlinear: list[int]) -> list[int]:
-    slopes = [k for node in nodes(tree) if node[0] in _SUMS and (k := _slope(node[2])) in nonlinear]
-    rest = without_effects(tree, slopes)
-    return sorted(set(slopes) - set(parameters(rest))) if columns(rest) else []
+    terms = {node[2] for node in nodes(tree) if node[0] in _SUMS and _is_on_a_parameter(node)}
+    slopes = {k: term for term in terms if (k := _slope(term)) is not None}
+    rest = without_effects(tree, list(slopes))
+    own, read = set(parameters(rest)), columns(rest)
+    return sorted(
+        k for k, term in slopes.items() if read and k in nonlinear and k not in own and not columns(term) & read
+    )
 
 
 def _twins(subtrees: list[Tree], nonlinear: list[int]) -> list[tuple[list[int], list[int]]]:

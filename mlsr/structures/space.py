@@ -105,4 +105,4 @@ def exhaustive_space(n_columns: int, operators: tuple[str, ...], head: int) -> S
 def space_of(trees: Iterable[Tree]) -> Space:
     """Compile some trees."""
     listed = tuple(trees)
-    return Space(listed, pack(listed), np.array([size(tree) for tree in listed]))
+    return Space(listed, pack(listed, limits=False), np.array([size(tree) for tree in listed]))
