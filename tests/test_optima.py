@@ -163,3 +163,12 @@ def test_an_offered_corner_wins_the_search_and_its_expression_predicts():
     assert_allclose(
         sympy.lambdify(["x", "a", "k"], fit.expression)(table.x, own.a.values, own.k.values), fit.predict(table)
     )
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_a_breakpoint_is_as_good_as_the_best_on_a_fine_grid(seed):
+    x = np.arange(20.0)
+    y = np.maximum(x - 8, 0) + np.random.default_rng(seed).normal(size=20)
+    grid = [np.polyfit(np.maximum(x - k, 0), y, 1, full=True)[1][0] for k in np.arange(100, 1500) / 100]
+    found, _ = optimum("y ~ a + b*max(x - k, 0)", pd.DataFrame({"x": x, "y": y}))
+    assert np.sum((y - values("a + b*max(x - k, 0)", x, found)) ** 2) <= min(grid) * (1 + 1e-6)

@@ -8,7 +8,7 @@ from mlsr.core.least_squares import Effort, descend_each
 from mlsr.core.linearise import Rows
 from mlsr.core.starts import draw_table
 from mlsr.fitting.mirrors import by_naturalness, distinct, nearest, reflections, spans
-from mlsr.fitting.separate import machine_for, pooled
+from mlsr.fitting.separate import inverse, machine_for, pooled
 from mlsr.structures.program import evaluate, pack
 from mlsr.structures.roles import roles_in, without_effects
 from mlsr.structures.tree import Tree, parameters, renumber, substitute
@@ -165,6 +165,16 @@ class Landscape:
                 starts[:, phases] = np.nan
                 self._add_best(self._locate(starts), 2 * _DESCENTS)
 
+    def _hop(self) -> None:
+        """Step a few standard errors from the best point, while that gains: each gap between rows traps a corner."""
+        (x, y, root_weights, _), least = self.rows, np.inf
+        while self.losses[0] < least * (1 - _TIE) - self._rounding:
+            theta, least = self.points[0], self.losses[0]
+            slopes = root_weights * evaluate(self.tree, x, theta[None], np.zeros(len(y), int), gradient=True)[1]
+            covariance = inverse(slopes @ slopes.T) * least / len(y)
+            steps = np.nan_to_num(covariance / np.sqrt(np.diag(covariance))[:, None])[self.roles.nonlinear]
+            self.add(np.vstack([theta + size * steps for size in (-4, -2, -1, -0.5, 0.5, 1, 2, 4)]))
+
     def _seed_without_effects(self) -> None:
         """Start from the optima of the curve in which no parameter is modified by a predictor."""
         plain, numbers = renumber(without_effects(self.tree, self.roles.effects))
@@ -207,14 +217,17 @@ class Landscape:
             rivals = self._count_rivals() if len(self.losses) else _PATIENCE
             if stalled >= min(2 * rivals, patience) or self._is_common() or best <= 1e-9 * self._rounding:
                 break
-        if stalled:
+        if self.roles.has_corners and len(self.losses):
+            self._hop()
+        if stalled or self.roles.has_corners:
             self.reflect()
         return self._on_more_rows() if len(self.rows.y) < min(len(self._whole.y), _MOST_ROWS) else self
 
     def _on_more_rows(self) -> "Landscape":
         """Search again if the rows taken cannot tell the best two optima apart: they may miss a narrow feature."""
         firsts = self._firsts(_APART)
-        if len(firsts) < 2 or len(self.rows.y) * np.log(self.losses[firsts[1]] / self.losses[0]) > _DECISIVE:
+        clear = len(firsts) < 2 or len(self.rows.y) * np.log(self.losses[firsts[1]] / self.losses[0]) > _DECISIVE
+        if clear and not self.roles.has_corners:
             return self
         larger = Landscape(self.tree, self._whole, self.seed, _MOST_ROWS)
         larger.add(self.points[firsts[:_DESCENTS]])

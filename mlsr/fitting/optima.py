@@ -43,6 +43,9 @@ def _least_squares(sample: Sample, tree: Tree, mixing: Mixing, theta: np.ndarray
     theta, reached = polish(tree, rows, theta)
     solution = _fit(sample, tree, mixing, theta[None])
     least, its = (np.sum(residuals(tree, rows, point) ** 2) for point in (theta, solution.fixed))
+    if roles_in(tree).has_corners and mixing.variance == "common" and 0 < least < its:
+        # Gauss-Newton steps leave a minimum that sits on a corner.
+        solution, its = replace(solution, deviance=solution.deviance + sample.n * np.log(least / its)), least
     stands = abs(its - least) <= 1e-6 * least + 1e-20 * np.sum((rows.root_weights * rows.y) ** 2)
     return replace(solution, fixed=theta, converged=reached) if stands else solution
 

@@ -5,7 +5,8 @@ from scipy.optimize import leastsq
 
 from mlsr.core.linearise import Rows
 from mlsr.structures.program import evaluate
-from mlsr.structures.tree import Tree, nodes
+from mlsr.structures.roles import roles_in
+from mlsr.structures.tree import Tree
 
 _EPSILON = np.finfo(float).eps
 _UNDEFINED = 1e150
@@ -49,5 +50,5 @@ def polish(tree: Tree, rows: Rows, theta: np.ndarray) -> tuple[np.ndarray, bool]
         errors, theta, Dfun=slopes, col_deriv=True, full_output=True, ftol=1e-14, xtol=1e-15, maxfev=_MOST_STEPS
     )
     # A minimum may sit on a corner, where the slope does not vanish; there it is enough that no step gained.
-    cornered = status != 5 and any(node[0] in ("min", "max", "abs") for node in nodes(tree))
+    cornered = status != 5 and roles_in(tree).has_corners
     return point, cornered or is_stationary(tree, rows, point)

@@ -36,6 +36,8 @@ class Roles:
         Pairs of exponents, of which one at least holds several parameters, as ``-Cl / V * t`` and ``-ka * t``.
     angles, differences
         The arguments of sines and cosines that hold both data and parameters; the differences that hold no data.
+    has_corners
+        Whether a parameter moves a corner of ``min``, ``max`` or ``abs``.
     """
 
     linear: list[int]
@@ -50,6 +52,7 @@ class Roles:
     exponents: list[tuple[Tree, Tree]]
     angles: list[Tree]
     differences: list[Tree]
+    has_corners: bool
 
 
 def _settings(tree: Tree) -> dict[int, set[str]]:
@@ -150,4 +153,5 @@ def roles_in(tree: Tree) -> Roles:
         exponents=_exponents(subtrees),
         angles=list(dict.fromkeys(angles)),
         differences=[node for node in subtrees if node[0] == "sub" and not columns(node)],
+        has_corners=any(node[0] in ("min", "max", "abs") and parameters(node) for node in subtrees),
     )
