@@ -107,7 +107,7 @@ def _tree(tokens: Any) -> list[Any]:
     """Nest the nodes, which were listed in prefix order."""
 
     def read(rest: Iterator[Any], depth: int) -> list[Any]:
-        token = next(rest, [])
+        token: Any = next(rest, [])
         require(depth < MAX_DEPTH, "an equation is nested too deeply")
         if isinstance(token, list):
             return token

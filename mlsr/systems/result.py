@@ -198,7 +198,8 @@ class Hierarchy:
 def restore_hierarchy(saved: SavedHierarchy) -> Hierarchy:
     """Make a hierarchy from its record, or raise ``ValueError`` if the record's parts do not fit together."""
     fits = {name: saving.restore(each, Fit) for name, each in saved.fits.items()}
-    found = Hierarchy(**vars(saved) | {"fits": fits, "ambiguous": frozenset(saved.ambiguous)})
+    own: dict[str, Any] = {**vars(saved), "fits": fits, "ambiguous": frozenset(saved.ambiguous)}
+    found = Hierarchy(**own)
     names = [*found.stimuli, *found.fits, *found.means]
     require(found.method in METHODS and found.noise in NOISES, "the method is unknown")
     require(len(names) == len(set(names)) > len(found.stimuli), "the variables need one role each")

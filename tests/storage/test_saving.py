@@ -2,6 +2,7 @@ import copy
 import json
 import os
 import pickle
+import random
 import re
 from pathlib import Path
 
@@ -66,6 +67,117 @@ def test_rows_are_left_out_and_missed_clearly(searched, path):
         with pytest.raises(mlsr.MlsrError, match=r"save\(path, rows=True\)"):
             use()
     assert (loaded.icc, loaded.mlicc, loaded.nobs) == (searched.icc, searched.mlicc, 84)
+
+
+def same_answers(fit, table, path):
+    for rows in (False, True):
+        fit.save(path, rows=rows)
+        loaded = mlsr.load(path)
+        assert loaded.predict(table, interval="prediction").equals(fit.predict(table, interval="prediction"))
+        assert wording(loaded) == wording(fit)
+    return loaded
+
+
+@pytest.mark.parametrize(
+    ("formula", "options"),
+    [
+        ("rated ~ 1 + (0 + t | subject) + (1 | rater)", {}),
+        ("rated ~ within(t, rater) + between(t, rater) + (1 | rater)", {}),
+        ("rated ~ poly(t, 3) + (1 | arm/subject)", {}),
+        ("rated ~ t + (1 | subject)", {"variance": "group", "weights": "amount"}),
+        ("level ~ t + (1 | subject)", {"variance": "power"}),
+        ("count ~ t + (1 | subject)", {"family": "negative_binomial", "zero_inflated": True}),
+        ("arm ~ rated + (1 | rater)", {"family": "binomial"}),
+    ],
+)
+def test_other_terms_and_noises(trial, path, formula, options):
+    same_answers(mlsr.rism(formula, trial, **options), trial, path)
+
+
+def test_calibrated_groups_are_kept(trial, path):
+    new = (trial.subject > 9) | (trial.rater == "r5")
+    fit = mlsr.rism("rated ~ within(t, subject) + (1 | subject) + (1 | rater)", trial[~new]).calibrate(trial[new])
+    assert same_answers(fit, trial, path).coef().equals(fit.coef())
+
+
+@pytest.mark.filterwarnings("ignore:The result is NaN")
+def test_an_empty_cell_is_still_not_predicted(trial, path):
+    empty = (trial.arm == "B") & (trial.rater == "r2")
+    loaded = same_answers(mlsr.rism("rated ~ arm*rater + (1 | subject)", trial[~empty]), trial, path)
+    assert loaded.predict(trial).isna().equals(empty)
+
+
+def test_a_wide_factor_is_packed(path):
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"f": np.arange(600) % 150, "g": rng.integers(8, size=600)}).astype({"f": str})
+    table["y"] = rng.normal(size=600) + table.g
+    same_answers(mlsr.rism("y ~ f + (1 | g)", table), table, path)
+    assert isinstance(json.loads(path.read_text())["payload"]["uncertainty"]["plain_cov"]["values"], str)
+
+
+def numbers_in(saved):
+    if isinstance(saved, dict | list):
+        return [n for each in (saved.values() if isinstance(saved, dict) else saved) for n in numbers_in(each)]
+    return [saved] if isinstance(saved, float) else []
+
+
+def test_a_file_without_rows_does_not_give_them_away(sleep, path):
+    extra = {
+        "Subject": ["lone", "pair", "pair", "gone"],
+        "Days": [4.321, 1.5, 7.5, 2],
+        "Reaction": [311.7, 262, 330, None],
+    }
+    table = pd.concat([sleep.astype({"Subject": str}), pd.DataFrame(extra)], ignore_index=True)
+    table = table.assign(
+        kind=np.where(table.Subject == "gone", "secret", np.where(table.index % 2, "a", "b")), unused=1
+    )
+    table.index = [f"row{k}" for k in table.index]
+    fit = mlsr.nlme("Reaction ~ a + b*Days | Subject", table, varying="a", effects={"a": "kind"})
+    fit.save(path)
+    text = path.read_text()
+    assert not [word for word in ("gone", "secret", "unused", '"row', "(row") if word in text]
+    tiny = fit.resid.index[-3:]
+    telling = np.abs([*fit.resid[tiny], *fit.rism.resid[tiny], *table.Reaction[tiny], 4.321])
+    assert not np.isclose(np.abs(numbers_in(json.loads(text)))[:, None], telling, rtol=1e-9).any()
+    # The comparator's intercept and slope would give the lone row's day as well.
+    loaded = mlsr.load(path)
+    assert loaded.rism.coef().index[loaded.rism.coef().isna().any(axis=1)].tolist() == ["lone", "pair"]
+    assert loaded.predict(table[:-1]).equals(fit.predict(table[:-1]))
+    assert wording(loaded) == wording(fit) and "lone" in loaded.rism.summary(max_groups=None).as_text()
+
+
+@pytest.mark.parametrize(
+    ("where", "value"),
+    [
+        ("model.estimate.tree", ["add", ["x", 5], ["p", 0]]),
+        ("model.estimate.terms", [[2, [0]]]),
+        ("model.estimate.terms", [[0, [-1]]]),
+        ("model.estimate.lognormal", [9]),
+        ("model.estimate.noise.name", "cauchy"),
+        ("model.estimate.effects.0.shape", [2, 6]),
+        ("model.crossed", [False, True]),
+        ("model.nobs", "120"),
+        ("uncertainty.group_covs.1.shape", [12, 4]),
+        ("spec.levels.1.codes.values.0", 12),
+        ("spec.levels.1.codes.values.0", 0.5),
+        ("spec.levels.0.parents.values.0", 3),
+        ("spec.x.shape", [120, 1]),
+        ("spec.x.dtype", "object"),
+        ("spec.random.0.columns", [4]),
+        ("ranking.candidates.0.estimate.pinned", [2]),
+        ("chosen", 1),
+        ("surprise", 1),
+    ],
+)
+def test_types_shapes_and_indices_are_checked(trial_fit, path, where, value):
+    payload = holder = fit_to_dict(trial_fit("crossed"), rows=True)
+    *steps, last = (int(step) if step.isdigit() else step for step in where.split("."))
+    for step in steps:
+        holder = holder[step]
+    holder[last] = value
+    envelope.write(path, "fit", payload)
+    with pytest.raises(mlsr.MlsrError, match="altered or damaged"):
+        mlsr.load(path)
 
 
 def test_an_odd_index_and_dropped_rows_survive(sleep, path):
@@ -181,8 +293,17 @@ ODD_VALUES = [
 
 
 @pytest.fixture(scope="module")
-def payloads(orange, melanoma, published):
-    return [fit_to_dict(orange, rows=True), fit_to_dict(melanoma), fit_to_dict(published, rows=True)]
+def files(orange, melanoma, published, trial_fit, trial):
+    """Each version, payload and table."""
+    old = [json.loads((FIXTURE.parent / "v1" / f"{name}.json").read_text())["payload"] for name in ("nested", "group")]
+    return [
+        (2, fit_to_dict(orange, rows=True), load("Orange")),
+        (2, fit_to_dict(melanoma), load("Mmmec")),
+        (2, fit_to_dict(published, rows=True), load("Loblolly")),
+        (2, fit_to_dict(trial_fit("crossed"), rows=True), trial),
+        (2, fit_to_dict(trial_fit("serial")), trial),
+        *((1, payload, pd.read_csv(FIXTURE.parent / "table.csv")) for payload in old),
+    ]
 
 
 def mutated(payload, rng):
@@ -200,13 +321,15 @@ def mutated(payload, rng):
 
 
 @pytest.mark.filterwarnings("ignore")
-@settings(max_examples=200, derandomize=True, deadline=None)
-@given(which=st.integers(0, 2), rng=st.randoms(use_true_random=True))
-def test_a_change_under_a_valid_checksum_gives_a_result_or_our_error(payloads, path, which, rng):
-    envelope.write(path, "fit", mutated(payloads[which], rng))
+@settings(max_examples=400, derandomize=True, deadline=None)
+@given(which=st.integers(0, 6), rng=st.integers(0, 2**32).map(random.Random))
+def test_a_change_under_a_valid_checksum_gives_a_result_or_our_error(files, path, which, rng):
+    version, payload, table = files[which]
+    envelope.write(path, "fit", mutated(payload, rng))
+    path.write_text(path.read_text().replace('"version":2', f'"version":{version}', 1))
     try:
         fit = mlsr.load(path)
-        found = fit.predict(load(["Orange", "Mmmec", "Loblolly"][which])[:5], interval="prediction")
+        found = fit.predict(table[:5], interval="prediction")
         reports = [fit.summary().as_latex(), fit.summary().as_text(), str(fit.expression), fit.tidy().to_string()]
     except mlsr.MlsrError as error:
         assert str(error)
