@@ -1,10 +1,22 @@
 # Writes the bundled data sets. Run from the project's root: Rscript data/export.R
 sources <- c(
-  sleepstudy = "lme4", Pastes = "lme4", cbpp = "lme4",
+  sleepstudy = "lme4", Pastes = "lme4", cbpp = "lme4", Penicillin = "lme4",
   Orange = "datasets", Theoph = "datasets", Loblolly = "datasets", CO2 = "datasets",
-  ScotsSec = "mlmRev", Mmmec = "mlmRev"
+  ScotsSec = "mlmRev", Mmmec = "mlmRev", Ovary = "nlme", BodyWeight = "nlme", Owls = "glmmTMB"
 )
+kept <- list(Owls = c("Nest", "FoodTreatment", "SexParent", "ArrivalTime", "SiblingNegotiation", "BroodSize"))
 for (name in names(sources)) {
   data(list = name, package = sources[[name]])
-  write.csv(as.data.frame(get(name)), file.path("data", paste0(name, ".csv")), row.names = FALSE, quote = FALSE)
+  table <- as.data.frame(get(name))
+  if (name %in% names(kept)) table <- table[kept[[name]]]
+  write.csv(table, file.path("data", paste0(name, ".csv")), row.names = FALSE, quote = FALSE)
 }
+
+# Larger sets that only the tests read.
+for_tests <- function(name, package, columns) {
+  data(list = name, package = package)
+  path <- file.path("tests", "reference", "tables", paste0(name, ".csv.gz"))
+  write.csv(get(name)[columns], gzfile(path), row.names = FALSE, quote = FALSE)
+}
+for_tests("VerbAgg", "lme4", c("r2", "Anger", "Gender", "btype", "situ", "id", "item"))
+for_tests("egsingle", "mlmRev", c("math", "year", "childid", "schoolid"))

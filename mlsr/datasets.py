@@ -6,7 +6,10 @@ import pandas as pd
 
 from mlsr.errors import MlsrError
 
-_NAMES = ("cbpp", "CO2", "Loblolly", "Mmmec", "Orange", "Pastes", "ScotsSec", "sleepstudy", "Theoph")
+_NAMES = (
+    *("BodyWeight", "cbpp", "CO2", "Loblolly", "Mmmec", "Orange", "Ovary", "Owls", "Pastes", "Penicillin"),
+    *("ScotsSec", "sleepstudy", "Theoph"),
+)
 
 
 def names() -> list[str]:

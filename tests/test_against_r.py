@@ -52,7 +52,7 @@ def order(name):
 
 
 def linearised(name):
-    """R's nlme maximises a linearised likelihood, so it agrees less closely than lme4."""
+    """R's nlme maximises a linearised likelihood, so only its estimates compare; test_against_scipy.py has the rest."""
     return R[name]["terms"][0] != "(Intercept)"
 
 
@@ -60,8 +60,8 @@ def linearised(name):
 def test_likelihood_and_fixed_effects(name):
     fit, expected = fitted(name), R[name]
     assert fit.converged
-    llf_margin = 1 if linearised(name) else 0.02 if fit.family == "gaussian" else 0.1
-    assert fit.llf == pytest.approx(expected["llf"], abs=llf_margin)
+    if not linearised(name):
+        assert fit.llf == pytest.approx(expected["llf"], abs=0.02 if fit.family == "gaussian" else 0.1)
     assert (fit.aic + 2 * fit.llf) / 2 == pytest.approx(expected["df"])
     distance = (fit.fixef()[order(name)] - expected["fixed"]) / expected["se"]
     assert distance.abs().max() < (0.5 if linearised(name) else 0.1)
