@@ -27,7 +27,7 @@ class Roles:
     locations
         ``(parameter, column, sign)`` for each ``x - m`` or ``x + m``, which is zero at ``m = sign * x``.
     effects
-        Nonlinear ones that appear only as ``k`` in ``a + k * z``, where they modify another parameter.
+        Nonlinear ones that appear only as ``k`` in ``a + k * z``, where a covariate modifies another parameter.
     parts
         Small sets of nonlinear parameters that make up one subtree, such as a peak's place and width.
     twins
@@ -36,6 +36,8 @@ class Roles:
         Pairs of exponents, of which one at least holds several parameters, as ``-Cl / V * t`` and ``-ka * t``.
     angles, differences
         The arguments of sines and cosines that hold both data and parameters; the differences that hold no data.
+    has_corners
+        Whether a parameter moves a corner of ``min``, ``max`` or ``abs``.
     """
 
     linear: list[int]
@@ -50,6 +52,7 @@ class Roles:
     exponents: list[tuple[Tree, Tree]]
     angles: list[Tree]
     differences: list[Tree]
+    has_corners: bool
 
 
 def _settings(tree: Tree) -> dict[int, set[str]]:
@@ -91,10 +94,20 @@ def without_effects(tree: Tree, effects: list[int]) -> Tree:
     return (tree[0], *(without_effects(child, effects) for child in tree[1:]))
 
 
+def _is_on_a_parameter(node: Tree) -> bool:
+    while node[0] in _SUMS:
+        node = node[1]
+    return bool(node[0] == "p")
+
+
 def _effects(tree: Tree, nonlinear: list[int]) -> list[int]:
-    slopes = [k for node in nodes(tree) if node[0] in _SUMS and (k := _slope(node[2])) in nonlinear]
-    rest = without_effects(tree, slopes)
-    return sorted(set(slopes) - set(parameters(rest))) if columns(rest) else []
+    terms = {node[2] for node in nodes(tree) if node[0] in _SUMS and _is_on_a_parameter(node)}
+    slopes = {k: term for term in terms if (k := _slope(term)) is not None}
+    rest = without_effects(tree, list(slopes))
+    own, read = set(parameters(rest)), columns(rest)
+    return sorted(
+        k for k, term in slopes.items() if read and k in nonlinear and k not in own and not columns(term) & read
+    )
 
 
 def _twins(subtrees: list[Tree], nonlinear: list[int]) -> list[tuple[list[int], list[int]]]:
@@ -140,4 +153,5 @@ def roles_in(tree: Tree) -> Roles:
         exponents=_exponents(subtrees),
         angles=list(dict.fromkeys(angles)),
         differences=[node for node in subtrees if node[0] == "sub" and not columns(node)],
+        has_corners=any(node[0] in ("min", "max", "abs") and parameters(node) for node in subtrees),
     )
