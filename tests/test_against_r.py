@@ -92,10 +92,12 @@ def test_residual_deviation(name):
 
 
 def test_variance_models():
-    assert fitted("orange_power").estimate.power == pytest.approx(R["orange_power"]["power"], abs=0.05)
-    np.testing.assert_allclose(fitted("orange_by_group").estimate.sigma, R["orange_by_group"]["sigmas"], rtol=0.05)
+    assert fitted("orange_power").noise_params["power"] == pytest.approx(R["orange_power"]["power"], abs=0.05)
+    np.testing.assert_allclose(
+        fitted("orange_by_group").noise_params.filter(like="["), R["orange_by_group"]["sigmas"], rtol=0.05
+    )
     counts = "mmmec_negative_binomial"
-    assert fitted(counts).estimate.dispersion == pytest.approx(R[counts]["dispersion"], rel=0.02)
+    assert fitted(counts).noise_params["size"] == pytest.approx(R[counts]["dispersion"], rel=0.02)
 
 
 @pytest.mark.parametrize(("factor", "shift"), [(1000, 0), (1, 2000)])

@@ -50,11 +50,14 @@ from_lme4 <- function(fit) {
   )
 }
 
+# The errors take the variances as known, which those that glmmTMB prints do not.
 from_tmb <- function(fit) {
+  beta <- seq_along(fixef(fit)$cond)
+  known <- solve(solve(fit$sdr$cov.fixed)[beta, beta])
   stopifnot(fit$fit$convergence == 0)
   list(
     llf = as.numeric(logLik(fit)), parameters = attr(logLik(fit), "df"), terms = I(names(fixef(fit)$cond)),
-    fixed = I(unname(fixef(fit)$cond)), se = I(unname(sqrt(diag(vcov(fit)$cond)))),
+    fixed = I(unname(fixef(fit)$cond)), se = I(unname(sqrt(diag(known)))),
     components = components(VarCorr(fit)$cond, names(fit$modelInfo$reTrms$cond$cnms))
   )
 }

@@ -18,6 +18,7 @@ wide <- design(rep(50, 30), spread = 0.7)
 many <- sample(rep(1:100, 15))
 wide <- responses(transform(wide, many = sprintf("m%03d", many), eta = eta + rnorm(100, 0, 0.3)[many]))
 keep("wide_counts", wide[c("g", "c", "x", "many", "count", "yes")])
+keep("large_counts", responses(design(rep(10, 20), spread = 1.5))[c("g", "c", "x", "padded")])
 
 families <- list(poisson = poisson, binomial = binomial, gamma = Gamma("log"), negative_binomial = nbinom2)
 case <- function(table, formula, family, zero_inflated = FALSE) {
@@ -47,6 +48,8 @@ store("families", packages = "glmmTMB", list(
   inflated_poisson_slopes = case("counts", "padded ~ x + (x | g)", "poisson", TRUE),
   inflated_poisson_crossed = case("counts", "padded ~ x + (1 | g) + (1 | c)", "poisson", TRUE),
   inflated_poisson_nested = case("counts", "padded ~ x + (1 | g) + (1 | h)", "poisson", TRUE),
+  inflated_large_slopes = case("large_counts", "padded ~ x + (x | g)", "poisson", TRUE),
+  inflated_large_crossed = case("large_counts", "padded ~ x + (1 | g) + (1 | c)", "poisson", TRUE),
   inflated_negative_binomial_crossed = case("counts", "padded_spread ~ x + (1 | g) + (1 | c)", "negative_binomial", TRUE),
   binary_hundred_levels = case("wide_counts", "yes ~ x + many + (1 | g)", "binomial"),
   poisson_hundred_levels = case("wide_counts", "count ~ x + many + (1 | g)", "poisson")
