@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from mlsr.core.jit import helper, scalar
+from mlsr.core.jit import helper, scalar, summing, vector
 
 _ALIASED = 1e-13
 
@@ -125,3 +125,21 @@ def clear(target: np.ndarray) -> None:
     scalar()
     for i in range(target.size):
         target.flat[i] = 0.0
+
+
+@summing
+def dot(left: np.ndarray, right: np.ndarray, count: int) -> float:
+    """Multiply the first entries of two long vectors."""
+    vector()
+    total = 0.0
+    for i in range(count):
+        total += left[i] * right[i]
+    return total
+
+
+@helper
+def blend(target: np.ndarray, kept: float, source: np.ndarray, added: float) -> None:
+    """Set a long vector to ``kept * target + added * source``."""
+    vector()
+    for i in range(len(target)):
+        target[i] = kept * target[i] + added * source[i]

@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mlsr.core.algebra import multiply
+from mlsr.core.algebra import dot, multiply
 from mlsr.core.expansion import Expansion
 from mlsr.core.jit import helper, scalar
 from mlsr.core.layout import Border, Nesting
-from mlsr.core.marginal import Messages
+from mlsr.core.marginal import Messages, unpack
 
 
 class Posterior(NamedTuple):
@@ -61,11 +61,14 @@ def _predict_evidence(
             for link in range(low, high):
                 total += links[link, i] * out.link_spreads[border.lifts[link], k]
             out.with_parent[k, i] = total
+        is_dense = unpack(links[low:high], columns[low:high], i, messages.unpacked)
         for link in range(low, high):
             total, row = 0.0, covariance[columns[link]]
             for j in range(w):
                 total += message[i, j] * out.link_spreads[border.lifts[link], j]
-            if row[columns[link]] != 0:
+            if is_dense:
+                total += dot(row, messages.unpacked, len(messages.unpacked))
+            elif row[columns[link]] != 0:
                 for other in range(low, high):
                     total += links[np.uintp(other), i] * row[np.uintp(columns[np.uintp(other)])]
             out.with_border[link - low, i] = total

@@ -9,10 +9,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mlsr.core.algebra import clear, copy, eliminate
+from mlsr.core.algebra import blend, clear, copy, eliminate
 from mlsr.core.expansion import Expansion
 from mlsr.core.jit import helper, scalar
 from mlsr.core.layout import Border, Nesting
+
+_LONG = 8
 
 
 class Messages(NamedTuple):
@@ -40,6 +42,7 @@ class Messages(NamedTuple):
     lower: np.ndarray
     diagonal: np.ndarray
     column: np.ndarray
+    unpacked: np.ndarray
 
 
 @helper
@@ -54,14 +57,32 @@ def _eliminate_links(root: np.ndarray, q: int, links: np.ndarray) -> None:
 
 
 @helper
-def _add_outer(links: np.ndarray, columns: np.ndarray, q: int, weight: float, dense: np.ndarray) -> None:
+def unpack(links: np.ndarray, columns: np.ndarray, i: int, unpacked: np.ndarray) -> bool:
+    """Spread entry ``i`` of a node's links over all columns, if so many are linked that dense loops are quicker."""
+    scalar()
+    if len(links) < _LONG or len(links) * _LONG < len(unpacked):
+        return False
+    for column in range(len(unpacked)):
+        unpacked[column] = 0.0
+    for link in range(len(links)):
+        unpacked[columns[link]] = links[link, i]
+    return True
+
+
+@helper
+def _add_outer(links: np.ndarray, columns: np.ndarray, weight: float, messages: Messages, dense: np.ndarray) -> None:
     """Add a multiple of the products of links' first ``q`` entries to an upper triangle."""
     scalar()
-    for i in range(q):
+    unpacked = messages.unpacked
+    for i in range(len(messages.diagonal)):
+        is_dense = unpack(links, columns, i, unpacked)
         for one in range(len(links)):
-            row, own = dense[columns[one]], weight * links[one, i]
-            for other in range(one, len(links)):
-                row[np.uintp(columns[other])] += own * links[other, i]
+            row, own, first = dense[columns[one]], weight * links[one, i], columns[one] & ~7
+            if is_dense:  # from a round place, as what falls below the diagonal is not read
+                blend(row[first : len(unpacked)], 1.0, unpacked[first:], own)
+            else:
+                for other in range(one, len(links)):
+                    row[np.uintp(columns[other])] += own * links[other, i]
 
 
 @helper
@@ -87,7 +108,7 @@ def centre(at: Expansion, fixed: np.ndarray, q: int, border: Border, messages: M
 
 @helper
 def gather_within(
-    entries: np.ndarray, offsets: np.ndarray, variances: np.ndarray, q: int, border: Border, messages: Messages
+    entries: np.ndarray, offsets: np.ndarray, variances: np.ndarray, border: Border, messages: Messages
 ) -> None:
     """Fill ``within``. It stands for as long as the groups' variances keep their ratios."""
     scalar()
@@ -101,7 +122,7 @@ def gather_within(
                     if columns[one] <= columns[other]:
                         within[columns[one], columns[other]] += weight * entries[one] * entries[other]
         low, high = border.bounds[first_leaf + g], border.bounds[first_leaf + g + 1]
-        _add_outer(messages.link_roots[low:high], border.link_columns[low:high], q, -weight, within)
+        _add_outer(messages.link_roots[low:high], border.link_columns[low:high], -weight, messages, within)
 
 
 @helper
@@ -180,7 +201,7 @@ def _pass_links(
             for i in range(q):
                 total += message[i, k] * links[link, i]
             links[border.lifts[link], k] += total
-    _add_outer(links[low:high], border.link_columns[low:high], q, 1.0, dense)
+    _add_outer(links[low:high], border.link_columns[low:high], 1.0, messages, dense)
 
 
 @helper
@@ -195,7 +216,7 @@ def upward(
     clear(nodes[n_nodes:])
     clear(links)
     for j in range(m):
-        for k in range(j, m):
+        for k in range(m):
             dense[j, k] = messages.within[j, k] * (1 / variances[0])
     log_determinant = 0.0
     for node in range(n_nodes - 1, -1, -1):
@@ -208,7 +229,7 @@ def upward(
             if m:
                 low, high = border.bounds[node], border.bounds[node + 1]
                 _eliminate_links(message, q, links[low:high])
-                _add_outer(links[low:high], border.link_columns[low:high], q, -1.0, dense)
+                _add_outer(links[low:high], border.link_columns[low:high], -1.0, messages, dense)
         scale = math.sqrt(precision)
         for j in range(width - 1):
             for k in range(j, width):

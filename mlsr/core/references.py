@@ -1,8 +1,8 @@
 """Named tuples passed between compiled functions by reference.
 
 numba passes a tuple as all the words of all its arrays. A mixed model's workspace has hundreds, which makes each call
-slow, and far slower to compile. A helper therefore takes a pointer, and loads the fields that it reads. Its source stays
-that of a function of tuples, except that it can read their fields only by name.
+slow, and far slower to compile. A helper therefore takes a pointer, and loads the fields that it reads. Its source
+stays that of a function of tuples, except that it can read their fields only by name.
 """
 
 from typing import Any

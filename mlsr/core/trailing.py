@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mlsr.core.algebra import copy, eliminate, invert_upper, multiply
-from mlsr.core.jit import helper, scalar, summing, vector
+from mlsr.core.algebra import blend, copy, dot, eliminate, invert_upper, multiply
+from mlsr.core.jit import helper, scalar
 from mlsr.core.lapack import cholesky, invert_cholesky
 from mlsr.core.layout import Border
 
@@ -34,22 +34,6 @@ class Trailing(NamedTuple):
     words: np.ndarray
 
 
-@summing
-def _dot(left: np.ndarray, right: np.ndarray, count: int) -> float:
-    vector()
-    total = 0.0
-    for i in range(count):
-        total += left[i] * right[i]
-    return total
-
-
-@helper
-def _blend(target: np.ndarray, kept: float, source: np.ndarray, added: float) -> None:
-    vector()
-    for i in range(len(target)):
-        target[i] = kept * target[i] + added * source[i]
-
-
 @helper
 def _transpose(matrix: np.ndarray, mirror: bool) -> None:
     """Transpose in place or, with ``mirror``, copy the upper triangle to the lower. Tiles stay in the cache."""
@@ -73,9 +57,9 @@ def _change_basis(matrix: np.ndarray, border: Border, counts: np.ndarray, roots:
             for first in range(border.firsts[level], border.firsts[level + 1], max(width, 1)):
                 for turn in range(width):
                     j = width - 1 - turn if back else turn
-                    _blend(matrix[first + j], root[j, j], matrix[first + j], 0.0)
+                    blend(matrix[first + j], root[j, j], matrix[first + j], 0.0)
                     for k in range(0 if back else j + 1, j if back else width):
-                        _blend(matrix[first + j], 1.0, matrix[first + k], root[k, j] if back else root[j, k])
+                        blend(matrix[first + j], 1.0, matrix[first + k], root[k, j] if back else root[j, k])
         if side == 0:
             _transpose(matrix, False)
 
@@ -90,7 +74,7 @@ def _factor_priors(border: Border, counts: np.ndarray, factors: np.ndarray, bloc
             for k in range(len(root)):
                 inside = j <= k < width
                 one, other = border.targets[first + j] if inside else 0, border.targets[first + k] if inside else 0
-                root[j, k] = _dot(factor[one], factor[other], len(factor)) if inside else 0.0
+                root[j, k] = dot(factor[one], factor[other], len(factor)) if inside else 0.0
         for j in range(width):
             total = 0.0
             for column in range(first + j, border.firsts[level + 1], width):
@@ -114,7 +98,7 @@ def _assemble(border: Border, counts: np.ndarray, coefficients: np.ndarray, bloc
         for column in range(len(system)):
             system[row, column] = block.information[row, column]
     for row in range(len(system) - 1):  # the prior is about zero, not about the present effects
-        system[row, -1] = system[-1, row] = system[row, -1] + _dot(system[row], coefficients, n_random)
+        system[row, -1] = system[-1, row] = system[row, -1] + dot(system[row], coefficients, n_random)
     _change_basis(system, border, counts, block.roots, False)
     for column in range(len(system) - 1):
         system[column, column] += column < n_random
@@ -149,7 +133,7 @@ def _factor(border: Border, counts: np.ndarray, coefficients: np.ndarray, size: 
     for j in range(size):
         right[j] = right[j] / system[j, j] if failed < 0 else np.nan
         system[j, -1] = right[j]
-        _blend(right[j + 1 : size], 1.0, system[j, j + 1 : size], -right[j])
+        blend(right[j + 1 : size], 1.0, system[j, j + 1 : size], -right[j])
 
 
 @helper
@@ -176,7 +160,7 @@ def solve_trailing(
         modes[column] = 0.0
     _factor(border, counts, coefficients, max(n_moved, n_integrated), block)
     for j in range(n_moved - 1, -1, -1):
-        modes[j] = (system[j, -1] - _dot(system[j, j + 1 :], modes[j + 1 :], n_moved - j - 1)) / system[j, j]
+        modes[j] = (system[j, -1] - dot(system[j, j + 1 :], modes[j + 1 :], n_moved - j - 1)) / system[j, j]
     copy(modes, block.step)
     for level in range(len(block.roots)):
         root, width = block.roots[level], (border.firsts[level + 1] - border.firsts[level]) // counts[level]
@@ -189,7 +173,7 @@ def solve_trailing(
     for j in range(n_integrated):
         if not block.idle[j]:
             log_determinant += 2 * math.log(system[j, j]) - (j >= n_random) * math.log(2 * math.pi)
-    return _dot(modes, modes, n_random), log_determinant
+    return dot(modes, modes, n_random), log_determinant
 
 
 @helper

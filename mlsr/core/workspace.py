@@ -60,6 +60,7 @@ def allocate(rows: Rows, likelihood: Likelihood, border: Border, model: Model, l
             lower=empty((q, q)),
             diagonal=empty(q),
             column=empty(q),
+            unpacked=empty(m),
         ),
         trailing=Trailing(
             information=empty((m + p + 1, m + p + 1)),

@@ -66,7 +66,9 @@ def _approach_curve(
 def _check_collapse(spec: ModelSpec, sample: Sample, solution: Solution) -> None:
     """Refuse a variance by group that runs to zero in a few groups, and takes the likelihood to infinity."""
     sizes = sample.group_means((sample.rows.y * sample.rows.root_weights) ** 2)
-    exact = solution.variances < _COLLAPSED * np.minimum(np.median(solution.variances), np.where(sizes > 0, sizes, np.inf))
+    exact = solution.variances < _COLLAPSED * np.minimum(
+        np.median(solution.variances), np.where(sizes > 0, sizes, np.inf)
+    )
     if exact.any():
         level = spec.levels[-1]
         raise DataError(

@@ -75,7 +75,9 @@ def resume(spec: ModelSpec, estimate: Estimate) -> tuple[Sample, Solution, Split
     classes = np.unique(noise.sigma, return_inverse=True)[1] if noise.variance == "group" else None
     # A group that a search fitted exactly stays at the search's resolution, where the other groups still count.
     least = max(sample.least_variance, 0.0 if classes is None else 0.01 * float(noise.sigma.min()) ** 2)
-    sample = replace(sample, classes=classes, scales=replace(sample.scales, least_variance=least, least_mean=noise.floor))
+    sample = replace(
+        sample, classes=classes, scales=replace(sample.scales, least_variance=least, least_mean=noise.floor)
+    )
     terms = tuple(RandomTerm(level, parts.in_tree(own)) for level, own in estimate.terms)
     mixing = Mixing(variance=noise.variance, written=terms, pinned=parts.in_tree(estimate.pinned), reml=estimate.reml)
     fixed, linear = np.split(estimate.fixed[list(parts.places)], [len(parts.places) - len(parts.terms)])

@@ -132,7 +132,7 @@ def _evened_search(
         if np.std(np.log(evening)) < UNEVEN:
             break
     regression = Regression(library, y, weights, group, column_cost)
-    pruned = Growth(regression, RELEVANCE_TERMS).prune(regression.solve(best.terms))
+    pruned = Growth(regression, RELEVANCE_TERMS).prune(regression.solve(best.terms, best))
     return regression, pruned, len(best.terms) >= RELEVANCE_TERMS - 2
 
 
@@ -177,6 +177,6 @@ def _even_weights(deviation: np.ndarray, group: np.ndarray | None) -> np.ndarray
 
 def _by_importance(regression: Regression, solution: Solution) -> list[int]:
     def score_without(column: int) -> float:
-        return regression.solve(tuple(term for term in solution.terms if column not in dict(term))).score
+        return regression.solve(tuple(term for term in solution.terms if column not in dict(term)), solution).score
 
     return sorted(columns_of(solution.terms), key=score_without, reverse=True)

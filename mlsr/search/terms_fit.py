@@ -7,11 +7,12 @@ from functools import cached_property
 import numpy as np
 
 from mlsr.core.linearise import Rows
-from mlsr.core.mixed import COLD, Schedule
+from mlsr.core.mixed import WARM, Schedule
 from mlsr.fitting import algebra
 from mlsr.fitting.border import Linear
 from mlsr.fitting.equation import linear_tree
 from mlsr.fitting.mixed import Mixing, solve_with_work
+from mlsr.fitting.mixed import Solution as MixedSolution
 from mlsr.fitting.sample import Sample, Scales, nest
 from mlsr.model.families import FAMILIES
 from mlsr.search.terms_library import Library, Term, columns_of, factor_cost
@@ -21,7 +22,7 @@ RESOLUTION = 1e-5
 # Charged for each term, beyond its coefficient and factors: it was picked from many on the same columns.
 TERM_NATS = 1.5
 RIDGE = 1e-13
-_SCHEDULE = Schedule(COLD, iterations=1, steps=12, tolerance=2.0, detailed=True)
+_SCHEDULE = Schedule(WARM, iterations=1, steps=12, tolerance=2.0, detailed=True)
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,8 @@ class Solution:
         Nats to describe the response given the equation, and to describe the equation.
     support
         ``(k,)`` roughly how much the misfit would rise without each term.
+    variances
+        ``(k + 1,)`` each coefficient's variance between groups, over the residual variance.
     coefficients
         ``(n_groups, k + 1)``, of the standardised terms; one row if nothing varies.
     """
@@ -45,6 +48,7 @@ class Solution:
     misfit: float
     length: float
     support: np.ndarray
+    variances: np.ndarray
     coefficients: np.ndarray
 
     @property
@@ -140,12 +144,14 @@ class Regression:
         shapes = [sum(map(factor_cost, term)) for term in terms]
         return -(self.term_cost + np.array(shapes) + self.column_cost * np.array(alone))
 
-    def solve(self, terms: tuple[Term, ...]) -> Solution:
-        """Fit a sum."""
+    def solve(self, terms: tuple[Term, ...], near: Solution | None = None) -> Solution:
+        """Fit a sum, starting its variances from those of a similar one."""
         terms = tuple(sorted(terms))
         if terms not in self._solutions:
             design = np.array([self.vector(term) for term in ((), *terms)])
-            self._solutions[terms] = (self._solve_mixed if self.grouped else self._solve_pooled)(terms, design)
+            self._solutions[terms] = (
+                self._solve_mixed(terms, design, near) if self.grouped else self._solve_pooled(terms, design)
+            )
         return self._solutions[terms]
 
     def _solve_pooled(self, terms: tuple[Term, ...], design: np.ndarray) -> Solution:
@@ -157,12 +163,17 @@ class Regression:
         squares = residual @ residual + self.n * self.resolution**2
         support = 0.5 * self.n * np.log1p(fixed**2 / np.abs(inverse.diagonal()) / squares)
         misfit = 0.5 * self.n * np.log(squares / self.n)
-        return Solution(terms, residual, misfit, self.length(terms), support[1:], fixed[None])
+        return Solution(terms, residual, misfit, self.length(terms), support[1:], np.zeros(len(design)), fixed[None])
 
-    def _solve_mixed(self, terms: tuple[Term, ...], design: np.ndarray) -> Solution:
+    def _solve_mixed(self, terms: tuple[Term, ...], design: np.ndarray, near: Solution | None) -> Solution:
         k, sample = len(design), self._sample.with_columns(design)
         line, mixing = linear_tree([("x", j) for j in range(k)], False), Mixing(tuple(range(k)), correlated=False)
-        found, work = solve_with_work(sample, line, mixing, np.zeros((1, k)), _SCHEDULE)
+        known = {} if near is None else dict(zip(((), *near.terms), near.variances, strict=True))
+        noise = (self.y @ self.y / self.n if near is None else near.error**2) + sample.least_variance
+        factor = np.diag(np.sqrt([noise * max(known.get(term, 1.0), 0.01) for term in ((), *terms)]))
+        modes, noises = np.zeros((sample.n_groups, k)), np.full(sample.n_groups, noise)
+        start = MixedSolution(line, mixing, modes[0], np.zeros(0), (), factor[None], modes, noises, np.zeros(4))
+        found, work = solve_with_work(sample, line, mixing, start, _SCHEDULE)
         residual = self.y - np.einsum("kn,kn->n", design, np.repeat(found.modes.T, self.sizes, axis=1))
         noise, between, scores = found.variances[0], np.diag(found.factors[0]) ** 2, work.linearised.messages.scores
         fit = residual @ residual / noise + between @ (scores**2).sum(axis=0)
@@ -175,7 +186,7 @@ class Regression:
         rise = found.fixed**2 / errors + between * (scores**2 / kept).sum(axis=0)
         support = 0.5 * self.n * np.log1p(rise * noise / squares) + 0.5 * np.log(kept).sum(axis=0)
         misfit = 0.5 * self.n * np.log(squares / self.n) + 0.5 * log_determinant
-        return Solution(terms, residual, misfit, self.length(terms), support[1:], found.modes)
+        return Solution(terms, residual, misfit, self.length(terms), support[1:], between / noise, found.modes)
 
     @cached_property
     def _sample(self) -> Sample:

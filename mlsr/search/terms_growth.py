@@ -36,8 +36,8 @@ class Growth:
         path = [self.best[size] for size in sorted(self.best) if size <= self.max_terms]
         return path[: int(np.argmin([solution.score for solution in path])) + 1]
 
-    def _solve(self, terms: tuple[Term, ...]) -> Solution:
-        solution = self.regression.solve(terms)
+    def _solve(self, terms: tuple[Term, ...], near: Solution | None = None) -> Solution:
+        solution = self.regression.solve(terms, near)
         if len(terms) not in self.best or solution.score < self.best[len(terms)].score:
             self.best[len(terms)] = solution
         return solution
@@ -52,14 +52,14 @@ class Growth:
         return self._proposals[current.terms]
 
     def _add(self, current: Solution) -> Solution:
-        grown = [self._solve((*current.terms, term)) for term in self._propose(current)[0]]
+        grown = [self._solve((*current.terms, term), current) for term in self._propose(current)[0]]
         return min(grown, key=lambda solution: solution.score, default=current)
 
     def _drop(self, current: Solution, keep: Term = ()) -> Solution:
         rests = [current.terms[:k] + current.terms[k + 1 :] for k in range(len(current.terms))]
         change = current.support + self.regression.lengths_without(current.terms)
         change[[term == keep for term in current.terms]] = np.inf
-        return self._solve(rests[int(np.argmin(change))])
+        return self._solve(rests[int(np.argmin(change))], current)
 
     def prune(self, current: Solution) -> Solution:
         """Drop terms while that shortens the description."""
@@ -72,7 +72,7 @@ class Growth:
         plain = [((column, "plain"),) for column in columns_of(current.terms)]
         terms = tuple({*current.terms, *plain})
         if len(current.terms) < len(terms) <= self.regression.n // 2:
-            return min(current, self.prune(self._solve(terms)), key=lambda solution: solution.score)
+            return min(current, self.prune(self._solve(terms, current)), key=lambda solution: solution.score)
         return current
 
     def _climb(self, current: Solution) -> Solution:
@@ -97,12 +97,12 @@ class Growth:
         if len(current.terms) > self.max_terms:
             return None
         for term in self._propose(current)[1]:
-            changed = self.prune(self._drop(self._solve((*current.terms, term)), keep=term))
+            changed = self.prune(self._drop(self._solve((*current.terms, term), current), keep=term))
             if changed.score < current.score - 1e-3:
                 return changed
         for k, term in enumerate(current.terms):
             if len(term) > 1 or term[0][1] != "plain":
-                changed = self._add(self._solve(current.terms[:k] + current.terms[k + 1 :]))
+                changed = self._add(self._solve(current.terms[:k] + current.terms[k + 1 :], current))
                 if changed.score < current.score - 1e-3:
                     return self.prune(changed)
         return None

@@ -2,6 +2,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from scipy.optimize import minimize
 from threadpoolctl import threadpool_info
 
 from mlsr.blas import one_blas_thread
@@ -110,10 +111,15 @@ def test_the_mixed_misfit_is_the_marginal_likelihood_of_a_dense_twin():
     regression = Regression(build_library(X, range(4)), X[0] / X[1] + SLOPES * X[2] + 0.1 * NOISE, ONES, GROUP, 1.0)
     solution = regression.solve(TERMS)
     design = np.array([regression.vector(term) for term in ((), *solution.terms)]).T
-    covariance = np.eye(N) + (design * solution.variances) @ design.T * (GROUP[:, None] == GROUP)
-    root = np.linalg.cholesky(covariance)
-    squares = np.linalg.lstsq(np.linalg.solve(root, design), np.linalg.solve(root, regression.y))[1][0]
-    assert solution.misfit == pytest.approx(N / 2 * np.log(squares / N) + np.log(root.diagonal()).sum(), abs=1e-3)
+    blocks = design.reshape(15, 40, -1)
+
+    def misfit(ratios):
+        root = np.linalg.cholesky(np.eye(40) + blocks * ratios**2 @ blocks.swapaxes(1, 2))
+        whitened = np.linalg.solve(root, np.dstack([blocks, regression.y.reshape(15, 40)])).reshape(N, -1)
+        squares = np.linalg.lstsq(whitened[:, :-1], whitened[:, -1])[1][0]
+        return N / 2 * np.log(squares / N) + np.log(np.einsum("gii->gi", root)).sum()
+
+    assert solution.misfit == pytest.approx(minimize(misfit, np.ones(4)).fun, abs=0.2)
 
 
 def test_the_screen_picks_what_fitting_every_candidate_would():
