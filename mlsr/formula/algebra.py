@@ -2,13 +2,15 @@
 
 import itertools
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from mlsr.errors import FormulaError
 from mlsr.formula.syntax import Node
 
 MAX_COLUMNS = 2_000
+# Crossing sums that share variables makes a term several times. Past this, it is refused before it is tried.
+_MOST_REPEATS = 12
 
 # The summands of a right-hand side, each with whether it is added.
 Terms = list[tuple[bool, Node]]
@@ -64,38 +66,41 @@ def _check_size(count: int) -> None:
         )
 
 
-_Sets = list[frozenset[int]]
+_Numbered = list[tuple[int, ...]]
 
 
-def _distinct(terms: Iterable[frozenset[int]]) -> _Sets:
-    found: dict[frozenset[int], None] = {}
-    for term in terms:
-        found[term] = None
-        _check_size(len(found))
-    return list(found)
+def _spelt(terms: _Numbered) -> str:
+    return f"({' + '.join(':'.join(f'v{place}' for place in term) for term in terms)})"
 
 
-def _interact(left: _Sets, right: _Sets) -> _Sets:
-    return _distinct(one | other for one in left for other in right)
+def _operate(left: _Numbered, operator: str, right: _Numbered) -> _Numbered:
+    """Have formulaic cross or nest two sums of terms. It evaluates what it is given, so it sees only aliases."""
+    from formulaic import Formula
+
+    _check_size(len(left) * len(right) // _MOST_REPEATS)
+    found = Formula(f"0 + {_spelt(left)} {operator} {_spelt(right)}", _ordering="none")
+    _check_size(len(found))
+    return [tuple(sorted(int(factor.expr[1:]) for factor in term.factors)) for term in found]
 
 
 class _Reader:
-    """Reads terms as sets of variables, which it numbers in order of appearance."""
+    """Reads terms as their variables, which it numbers in order of appearance."""
 
     def __init__(self) -> None:
         self.variables: dict[Node, int] = {}
         self.intercept = True
 
-    def total(self, summands: Terms, adding: bool) -> _Sets:
-        found: _Sets = []
+    def total(self, summands: Terms, adding: bool) -> _Numbered:
+        found: _Numbered = []
         for added, node in summands:
             terms = self.read(node, added == adding)
-            found = _distinct(found + terms) if added else [term for term in found if term not in terms]
+            found = list(dict.fromkeys(found + terms)) if added else [term for term in found if term not in terms]
+            _check_size(len(found))
         return found
 
-    def read(self, node: Node, adding: bool) -> _Sets:
+    def read(self, node: Node, adding: bool) -> _Numbered:
         if node.kind in ("name", "call"):
-            return [frozenset([self.variables.setdefault(node, len(self.variables))])]
+            return [(self.variables.setdefault(node, len(self.variables)),)]
         if node.kind == "number" and float(node.value) in (0, 1):
             self.intercept = adding == bool(float(node.value))
             return []
@@ -109,13 +114,11 @@ class _Reader:
         left, right = (self.read(child, adding) for child in node.children)
         if not left or not right:
             raise FormulaError(f"One side of {node.text} cancels to nothing. Write each term out.")
-        if node.kind == "/":
-            return _distinct(left + _interact([frozenset().union(*left)], right))
-        if node.kind == "%in%":
-            return _interact(left, [frozenset().union(*right)])
-        return _distinct((left + right if node.kind == "*" else []) + _interact(left, right))
+        if node.kind == "%in%":  # formulaic's would add the terms on the right, and R's does not
+            return _operate(left, ":", [tuple({place for term in right for place in term})])
+        return _operate(left, node.kind, right)
 
-    def _power(self, node: Node, adding: bool) -> _Sets:
+    def _power(self, node: Node, adding: bool) -> _Numbered:
         base, order = self.read(node.children[0], adding), node.children[1]
         # R reads x^2 as x, which nobody who writes it means.
         if len(base) < 2 or order.kind != "number" or not float(order.value).is_integer() or float(order.value) < 1:
@@ -124,6 +127,6 @@ class _Reader:
                 f"I({node.text})."
             )
         found = base
-        for _ in range(min(int(float(order.value)), len(frozenset().union(*base))) - 1):
-            found = _interact(base, found)
+        for _ in range(min(int(float(order.value)), len({place for term in base for place in term})) - 1):
+            found = _operate(base, ":", found)
         return found

@@ -172,7 +172,8 @@ class Coder(Learner):
         if node not in self._categorical:
             values = self.frame[node.value]
             kind = kind_of(values)
-            if kind == "text" and mostly_numbers(values):
+            # The one word in a column of numbers, such as its unit, may stand in a row that was dropped.
+            if kind == "text" and mostly_numbers(values := pd.concat([values, self.left_out[node.value]])):
                 numbers(values, f"If they are all labels, write C({node.text}).")
             self._categorical[node] = kind in ("text", "category")
         return self._categorical[node]

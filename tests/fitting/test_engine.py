@@ -68,7 +68,13 @@ MODELS = [
 @settings(max_examples=60, derandomize=True, deadline=None)
 @given(st.integers(0, 999), st.sampled_from(MODELS), st.booleans(), st.booleans(), st.sampled_from(["common", "group"]))
 def test_likelihood_modes_and_errors_match_dense_algebra(seed, model, reml, serial, variance):
-    spec = specify(f"y ~ {model}", table(seed, 400 if variance == "group" else 150), kind="linear", weights="w", serial="t" if serial else None)
+    spec = specify(
+        f"y ~ {model}",
+        table(seed, 400 if variance == "group" else 150),
+        kind="linear",
+        weights="w",
+        serial="t" if serial else None,
+    )
     estimate = fit_linear(spec, reml=reml, variance=variance)
     fixed, random, prior, residual = dense(spec, estimate, estimate.covariances, estimate.noise)
     marginal, beta = random @ prior @ random.T + residual, np.delete(estimate.fixed, estimate.pinned)

@@ -260,3 +260,9 @@ def test_units_that_would_overflow_are_refused(name, unit):
     table = pd.DataFrame({"x": [1.0, 2, 3], "y": [2.0, 1, 5]})
     with pytest.raises(MlsrError, match=f"largest size in {name} .* Change its units"):
         build_spec("y ~ sr(x)", table.assign(**{name: table[name] * unit}))
+
+
+def test_a_word_in_a_dropped_row_does_not_turn_numbers_into_a_factor():
+    table = {"y": [None, 1, 3, 2, 5, 4, 7], "x": ["kg", "1", "2", "3", "4", "5", "6"]}
+    with pytest.raises(DataError, match="must hold numbers, but holds text, first 'kg'"):
+        build_spec("y ~ x", table, kind="linear")
