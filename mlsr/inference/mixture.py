@@ -8,7 +8,9 @@ from scipy.special import ndtri
 from mlsr.model.noise import Noise
 from mlsr.model.responses import LARGEST_COUNT
 
-SCORES, SPACING = np.linspace(-4.5, 4.5, 31, retstep=True)
+# Two Gauss-Legendre nodes in each cell of normal scores.
+SPACING = 0.6
+SCORES = SPACING * np.add.outer(np.arange(-8, 8) + 0.5, np.array([-1, 1]) / np.sqrt(12)).ravel()
 MAX_STEPS = 60
 # On the normal score of a continuous quantile's probability.
 TOLERANCE = 1e-5
@@ -28,8 +30,8 @@ class Mixture:
     def cdf(self, y: np.ndarray, rows: np.ndarray) -> np.ndarray:
         """Return the probability of a response of at most ``y``, in the rows at some positions.
 
-        It is summed on a grid of normal scores. A narrow response makes the summand a step; a node on that step keeps
-        the sum accurate.
+        It is summed on a grid of normal scores. A narrow response makes the summand a step; a cell's edge on that
+        step keeps the sum accurate.
         """
         eta, spread, weights = self.eta[rows], self.spread[rows], self.weights[rows]
         step = (self.noise.family.working(y, np.sqrt(weights))[0] - eta) / spread

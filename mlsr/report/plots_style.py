@@ -77,7 +77,7 @@ def scatter(
     axes.scatter(x[rows[sides == 0]], y[rows[sides == 0]], size, DATA, linewidths=0, label=label, **looks)
     for side, marker, name in (-1, "v", "censored: below"), (1, "^", "censored: above"):
         if len(own := rows[sides == side]):
-            axes.scatter(x[own], y[own], 2 * size, BOUND, marker, linewidths=0, label=name, **looks)
+            axes.scatter(x[own], y[own], 2 * size, BOUND, marker=marker, linewidths=0, label=name, **looks)
 
 
 def legend(figure: Any, *panels: Any) -> None:

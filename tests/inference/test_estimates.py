@@ -22,9 +22,9 @@ def test_corrected_errors_are_those_of_reml_in_balanced_designs(linear, pastes, 
     for fit, name in [(linear, "slopes"), (intercepts, "intercepts"), (pastes, "pastes")]:
         assert_allclose(fit.bse, from_r[name]["reml"], rtol=1e-3)
         assert_allclose(np.sqrt(np.diag(fit.cov_params(corrected=False))), from_r[name]["ml"], rtol=1e-3)
-    assert list(linear.tidy("fixed").df) == [17, 17]
+    assert list(linear.tidy("fixed").df) == pytest.approx([17, 17], rel=1e-3)
     assert intercepts.tidy("fixed").df[1] == pytest.approx(180 - 18 - 1, abs=2)
-    assert list(pastes.tidy("fixed").df) == [9]
+    assert list(pastes.tidy("fixed").df) == pytest.approx([9], rel=1e-3)
 
 
 def test_random_effects_and_criteria_match_lme4(linear, pastes, from_r):

@@ -151,7 +151,8 @@ def test_bad_options_are_named(linear, sleep, options):
 
 def test_an_empty_cell_is_named_and_predicted_as_nan(trial):
     table = trial.assign(late=np.where(trial.t > 3, "yes", "no")).query("arm == 'A' or late == 'no'")
-    fit = mlsr.rism("rated ~ arm*late + (1 | subject)", table)
+    with pytest.warns(mlsr.MlsrWarning, match="Left out"):
+        fit = mlsr.rism("rated ~ arm*late + (1 | subject)", table)
     with pytest.warns(mlsr.MlsrWarning, match=r"NaN in 1 row, because .* cannot estimate 'arm\[T.B\]:late") as caught:
         found = fit.predict({"arm": ["A", "B"], "late": "yes"}, population=True, interval="confidence")
     assert found.isna().all(axis=1).tolist() == [False, True]

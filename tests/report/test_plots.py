@@ -153,6 +153,6 @@ def test_a_panel_shows_rows_without_their_crossed_effects(trial_fit, trial):
 
 def test_bounds_are_marked(trial_fit, trial):
     (axes,) = trial_fit("censored").plot("partial").axes
-    drawn = {own.get_label(): own.get_offsets().data[:, 1].tolist() for own in axes.collections}
+    drawn = {own.get_label(): np.asarray(own.get_offsets())[:, 1].tolist() for own in axes.collections}
     assert drawn["censored: below"] == [1.9] * (trial.side < 0).sum()
     assert drawn["censored: above"] == [3.6] * (trial.side > 0).sum()
