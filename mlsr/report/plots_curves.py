@@ -122,7 +122,7 @@ def partial(
 def heading(fit: Fitted) -> str:
     """Write the fitted equation as a title."""
     noise, response = fit.model.noise, fit.model.encoder.response.name
-    link, apart = noise.family.link.name, " but for extra zeros" * (noise.zero_share is not None)
+    link, apart = noise.family.link.name, "/(1 - zero_share)" * (noise.zero_share is not None)
     return f"{response if link == 'identity' else f'{link}(mean of {response}{apart})'} = {right_side(fit.model)}"
 
 
