@@ -45,7 +45,7 @@ def mlicc(
 
     The rows are cut into ``n // 15`` equal regions by balanced k-means on the standardised predictors, and the
     regions' ICCs are averaged. A region with one group counts as 1, and one whose ICC is undefined as 0. With under
-    30 rows, or no predictor, there is one region.
+    30 rows, or no predictor, there is one region. More than 50 predictors are first projected at random on 50.
 
     Parameters
     ----------

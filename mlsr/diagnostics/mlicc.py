@@ -13,6 +13,8 @@ REGION_ROWS = 15
 MAX_STARTS = 20
 CLUSTERED_ROWS = 20_000
 SHUFFLES_PER_START = 2
+# More columns, such as a large factor's, are projected at random on this many, which nearly keeps their distances.
+MAX_DIMENSIONS = 50
 
 
 def mlicc_of(spec: ModelSpec, seed: int = 0) -> float:
@@ -49,5 +51,7 @@ def _starts(spec: ModelSpec, seed: int) -> Iterator[tuple[np.ndarray, np.ndarray
             points -= points.mean(axis=0)
             points /= np.ptp(points, axis=0)
             points /= points.std(axis=0)
+            if len(used) > MAX_DIMENSIONS:
+                points = points @ rng.standard_normal((len(used), MAX_DIMENSIONS))
             regions = balanced_kmeans(points, len(y) // REGION_ROWS, rng)
         yield y[order], level.codes[order], regions

@@ -157,7 +157,9 @@ def _excess_zeros(model: Model, uncertainty: Uncertainty, spec: ModelSpec) -> tu
         return None
     codes, rows = own_codes(spec), np.arange(n)
     spread = np.sqrt(variance.of_fitted_curves(model, uncertainty, spec, rows))
-    chances = Mixture(noise, model.link(spec.x, codes), spread, innermost(codes), spec.weights).cdf(np.zeros(n), rows)
+    # Lowered so, the uncertain curves keep their fitted means, which the counts determine.
+    eta = model.link(spec.x, codes) - spread**2 / 2
+    chances = Mixture(noise, eta, spread, innermost(codes), spec.weights).cdf(np.zeros(n), rows)
     excess = observed - chances.sum()
     clear = ndtr(-(excess - 0.5) / np.sqrt(chances @ (1 - chances) + 0.25)) < FALSE_ALARM
     return (int(observed), float(chances.sum())) if clear and excess > LEAST_ZERO_SHARE * n else None

@@ -19,6 +19,7 @@ MAX_PANELS = 100
 MAX_PREDICTORS = 12
 MAX_LINES = 100
 WELL_FILLED = 8
+RANKED_CELLS = 10_000_000
 
 
 def curves(
@@ -144,7 +145,8 @@ def rival_name(fit: Fitted) -> str:
 def predictors(fit: Fitted) -> list[int]:
     """List the columns that can lie along an axis: first those that vary within groups, each by falling influence."""
     spec = fit.spec
-    rows = style.thin(np.arange(len(spec.y)))
+    # Each column costs a pass over all columns, so a wide model is ranked on fewer rows.
+    rows = style.thin(np.arange(len(spec.y)), int(np.clip(RANKED_CELLS / (len(spec.x) + 1) ** 2, 50, style.MAX_POINTS)))
     codes, typical = own_codes(spec)[:, rows], _typical(spec, rows)
     fitted = _curve(fit, spec.x[:, rows], codes)
 

@@ -167,3 +167,15 @@ def test_a_tiny_groups_error_is_not_kept(trial):
     facts = mlsr.rism("rated ~ t + (1 | subject)", table).facts
     assert facts.group_sizes[:3].tolist() == [1, 2, 3]
     assert np.isnan(facts.group_rmse).tolist() == np.isnan(facts.group_r_squared).tolist() == [True] * 2 + [False] * 10
+
+
+def test_a_factor_of_hundreds_of_levels_is_named_predicted_and_summarised():
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"f": [f"L{k}" for k in np.arange(1500) % 300], "g": rng.integers(10, size=1500)})
+    table["y"] = rng.normal(0, 3, 10)[table.g] + rng.normal(size=1500)
+    fit = mlsr.rism("y ~ f + (1 | g)", table)
+    assert set(fit.parameters) == {"Intercept", *(f"b_f_L{k}" for k in range(1, 300))}
+    own = fit.fixef().reindex("b_f_" + table.f, fill_value=0).to_numpy()
+    assert_allclose(fit.predict(table), own + fit.coef().Intercept[table.g].to_numpy())
+    assert len(fit.summary()["Fixed effects"].rows) == 300
+    assert fit.mlicc > 0.5
