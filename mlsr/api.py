@@ -231,7 +231,12 @@ def nlme(
     """
     check_choice("variance", variance, VARIANCES)
     settings, frame = Settings(seed=seed, variance=variance, reml=reml), _table(formula, data)
-    options = {"serial": serial, "censored": censored, "zero_inflated": zero_inflated, "effects": effects}
+    options: dict[str, Any] = {
+        "serial": serial,
+        "censored": censored,
+        "zero_inflated": zero_inflated,
+        "effects": effects,
+    }
     spec = specify(
         formula, frame, kind="nlme", weights=weights, missing=missing, family=family, context=context, **options
     )
@@ -301,7 +306,7 @@ def rism(
     Runner(n_jobs, executor, progress)
     check_choice("variance", variance, VARIANCES)
     settings, frame = Settings(seed=seed, variance=variance, reml=reml), _table(formula, data)
-    options = {"serial": serial, "censored": censored, "zero_inflated": zero_inflated}
+    options: dict[str, Any] = {"serial": serial, "censored": censored, "zero_inflated": zero_inflated}
     spec = specify(
         formula, frame, kind="linear", weights=weights, missing=missing, family=family, context=context, **options
     )

@@ -29,7 +29,7 @@ def _routine(name: str) -> Any:
         external(at, at + width, matrix.ctypes.data, at + width + width, at + width + width + width)
         return words[3]
 
-    overload(interpreted, jit_options={"_nrt": False})(lambda matrix, size, words: compiled)
+    overload(interpreted)(lambda matrix, size, words: compiled)
     return interpreted
 
 

@@ -82,9 +82,9 @@ def linear_model(spec: ModelSpec, slopes: bool) -> tuple[Tree, tuple[RandomTerm,
             wanted.append((place, tuple([INTERCEPT] * (spec.intercept or not own) + own)))
     columns = list(dict.fromkeys([*fixed, *(column for _, own in wanted for column in own)]))
     terms: list[RandomTerm] = []
-    for place, own in wanted:
+    for place, together in wanted:
         taken = varying_in(terms, place)
-        if chosen := tuple(k for k in map(columns.index, own) if k not in taken):
+        if chosen := tuple(k for k in map(columns.index, together) if k not in taken):
             terms.append(RandomTerm(place, chosen))
     tree = completed(linear_tree([term_of(spec, column) for column in columns], False), (), spec.with_role("offset"))
     return tree, tuple(terms), tuple(range(len(fixed), len(columns)))

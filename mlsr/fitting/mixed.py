@@ -155,8 +155,8 @@ def run(sample: Sample, programs: Programs, mixing: Mixing, schedule: Schedule, 
     arrangement, likelihood = arrange(sample, mixing, p), likelihood_of(sample, mixing.variance)
     border = sample.border(tuple(map(len, arrangement.crossed)))
     if state.coefficients.size:
-        targets = [np.tile(own, count) for own, count in zip(arrangement.crossed, sample.nesting.counts, strict=False)]
-        targets = np.concatenate([*targets, sample.linear.hosts]).astype(np.int64)
+        crossed = [np.tile(own, count) for own, count in zip(arrangement.crossed, sample.nesting.counts, strict=False)]
+        targets = np.concatenate([*crossed, sample.linear.hosts]).astype(np.int64)
         border = border._replace(targets=np.append(arrangement.back, p)[targets])
     model = Model(
         offsets=sample.rows.offsets,

@@ -1,18 +1,15 @@
 """A hierarchy as a matplotlib figure, and as DOT."""
 
 import textwrap
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from mlsr.control import check_flag
 from mlsr.report import plots_style as style
 from mlsr.report.render import one_line
+from mlsr.systems.fitted import FittedSystem, with_numbers
 from mlsr.systems.layout import arrange, route
-from mlsr.systems.report import with_numbers
-
-if TYPE_CHECKING:
-    from mlsr.systems.result import Hierarchy
 
 # The figure is laid out in inches, around monospaced text of this many points.
 POINTS = 8
@@ -21,7 +18,7 @@ LINE_LENGTH = 36
 COLOURS = {"stimulus": ("#F0F0F0", style.DATA), "state": ("#E3F0F8", style.FIT), "unexplained": ("white", style.RIVAL)}
 
 
-def _labels(system: "Hierarchy", equations: bool) -> dict[str, list[str]]:
+def _labels(system: FittedSystem, equations: bool) -> dict[str, list[str]]:
     """Return the lines in each variable's box: its name, and then its equation."""
     labels = {}
     for name in system.layers:
@@ -33,7 +30,7 @@ def _labels(system: "Hierarchy", equations: bool) -> dict[str, list[str]]:
     return labels
 
 
-def plot(system: "Hierarchy", equations: bool) -> Any:
+def plot(system: FittedSystem, equations: bool) -> Any:
     """Draw the layers from left to right. An ambiguous edge is dashed, and one that closes a cycle is orange."""
     from matplotlib import pyplot
     from matplotlib.patches import FancyArrowPatch, FancyBboxPatch
@@ -87,7 +84,7 @@ def plot(system: "Hierarchy", equations: bool) -> Any:
     return figure
 
 
-def to_dot(system: "Hierarchy") -> str:
+def to_dot(system: FittedSystem) -> str:
     """Write a digraph whose nodes are named as the variables."""
     equations = system.equations
     lines = ["digraph hierarchy {", "  rankdir=LR;", '  node [shape=box, style="rounded,filled"];']

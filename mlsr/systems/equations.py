@@ -10,6 +10,7 @@ from mlsr.control import Settings
 from mlsr.errors import MlsrError
 from mlsr.fit import Fit
 from mlsr.formula import ModelSpec
+from mlsr.model.random import terms_at
 from mlsr.parallel import Runner
 from mlsr.search import search
 from mlsr.search.terms import tail_weights
@@ -100,8 +101,9 @@ def _fitted_sum(
     terms = [tuple((inputs.index(column), shape) for column, shape in term) for term in ((), *explanation.terms)]
 
     def fitted(first: int, common: set[int]) -> Node:
-        varying = [k not in common for k in range(first, len(terms))]
-        estimate = fitting.fit_structure(spec, sum_tree(terms[first:]), varying=varying, correlated=False)
+        varying = [k - first for k in range(first, len(terms)) if k not in common]
+        random = [term for level in range(len(spec.levels)) for term in terms_at(level, varying, False)]
+        estimate = fitting.fit_structure(spec, sum_tree(terms[first:]), random)[0]
         return _node(system, Fit.from_estimate(spec, estimate, "msr", settings, system.table.columns), inputs)
 
     first, common, best = 0, set[int](), fitted(0, set())

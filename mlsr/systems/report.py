@@ -1,17 +1,10 @@
 """The summary of a hierarchy."""
 
-from typing import TYPE_CHECKING
-
-from mlsr.fit import Fit
 from mlsr.formula.table import listing
-from mlsr.report.equation import as_text
 from mlsr.report.render import Block, Summary, Table, Text, number
 from mlsr.report.summary import describe_rows
-from mlsr.structures.tree import LEAVES, Tree, substitute
+from mlsr.systems.fitted import FittedSystem
 from mlsr.systems.graph import on_cycles
-
-if TYPE_CHECKING:
-    from mlsr.systems.result import Hierarchy
 
 METHODS = {
     "shortest": "shortest description",
@@ -24,29 +17,7 @@ WEAK = 0.5
 LISTED = 20
 
 
-def with_numbers(fit: Fit, digits: int = 4) -> str:
-    """Write a fit's right-hand side with each common parameter as a rounded number."""
-    estimate = fit.estimate
-    common = [k for k in range(len(estimate.fixed)) if k not in estimate.varying]
-    values = {("p", k): ("c", float(f"{estimate.fixed[k]:.{digits}g}")) for k in common}
-    return as_text(_without_ones(substitute(estimate.tree, values)), fit.model.encoder.names, fit.parameters)
-
-
-def _without_ones(tree: Tree) -> Tree:
-    if tree[0] in LEAVES:
-        return tree
-    match (tree[0], *map(_without_ones, tree[1:])):
-        case ("mul", ("c", 1), other):
-            return other
-        case ("mul", ("c", -1), other):
-            return ("neg", other)
-        case ("neg", ("c", value)):
-            return ("c", -value)
-        case whole:
-            return whole
-
-
-def summarise(system: "Hierarchy") -> Summary:
+def summarise(system: FittedSystem) -> Summary:
     """Report the variables, the equations by layer, and what to be wary of."""
     fits, edges = system.fits, system.edges
     counts = f"stimuli {len(system.stimuli)}, states {len(system.states)}, edges {len(edges)}"
@@ -73,7 +44,7 @@ def summarise(system: "Hierarchy") -> Summary:
     return Summary(f"Hierarchy of equations, by {METHODS[system.method]}", blocks)
 
 
-def _notes(system: "Hierarchy") -> list[str]:
+def _notes(system: FittedSystem) -> list[str]:
     read = set(system.edges.source)
     findings = {
         "Unexplained by any other variable": system.unexplained,

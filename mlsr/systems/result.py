@@ -3,8 +3,7 @@
 import os
 import warnings
 from collections.abc import Iterable
-from dataclasses import dataclass, fields
-from functools import cached_property
+from dataclasses import fields
 from typing import Any
 
 import numpy as np
@@ -18,8 +17,8 @@ from mlsr.formula.table import column, listing, numbers
 from mlsr.report.render import Summary
 from mlsr.storage import envelope, saving
 from mlsr.storage.consistency import require
-from mlsr.structures.tree import columns
 from mlsr.systems import drawing, report
+from mlsr.systems.fitted import FittedSystem
 from mlsr.systems.graph import depths, on_cycles
 from mlsr.systems.report import METHODS
 from mlsr.systems.saving import SavedHierarchy
@@ -27,75 +26,8 @@ from mlsr.systems.saving import SavedHierarchy
 NOISES = ("process", "measurement")
 
 
-@dataclass(frozen=True, repr=False, eq=False)
-class Hierarchy:
-    """A system's equations, as a dependency graph. ``system["y"]`` is the fit of the state ``y``.
-
-    Attributes
-    ----------
-    stimuli
-        The system's inputs.
-    fits
-        The ``Fit`` of each state that has an equation.
-    means
-        The mean of each state that has none.
-    ambiguous
-        The edges, as ``(source, target)``, that another graph does about as well without.
-    method, shared_inputs, noise
-        As passed to ``hierarchy``, with the defaults filled in.
-    nobs, n_dropped
-        Rows used, and rows left out for a missing value.
-    """
-
-    stimuli: tuple[str, ...]
-    fits: dict[str, Fit]
-    means: dict[str, float]
-    ambiguous: frozenset[tuple[str, str]]
-    method: str
-    shared_inputs: bool
-    noise: str
-    nobs: int
-    n_dropped: int
-
-    @property
-    def unexplained(self) -> tuple[str, ...]:
-        """The states that nothing explains. They may still explain others."""
-        return tuple(self.means)
-
-    @cached_property
-    def inputs(self) -> dict[str, tuple[str, ...]]:
-        """The variables that each state's equation reads."""
-        read = {name: fit.model.encoder.inputs(sorted(columns(fit.estimate.tree))) for name, fit in self.fits.items()}
-        return {name: tuple(read.get(name, ())) for name in (*self.means, *self.fits)}
-
-    @cached_property
-    def layers(self) -> dict[str, int]:
-        """Every variable's layer, lowest first: 0 without inputs, and otherwise one above its highest input."""
-        return dict.fromkeys(self.stimuli, 0) | depths(self.inputs)
-
-    @property
-    def states(self) -> tuple[str, ...]:
-        """The variables that are not stimuli, each after its inputs."""
-        return tuple(name for name in self.layers if name in self.inputs)
-
-    @property
-    def edges(self) -> pd.DataFrame:
-        """One row for each input of each equation: ``source``, ``target``, and whether it is ``ambiguous``."""
-        pairs = [(source, target) for target in self.states for source in self.inputs[target]]
-        table = pd.DataFrame(pairs, columns=["source", "target"])
-        return table.assign(ambiguous=np.array([pair in self.ambiguous for pair in pairs], dtype=bool))
-
-    @property
-    def adjacency(self) -> pd.DataFrame:
-        """A square table with 1 where the row's variable is an input of the column's."""
-        names = list(self.layers)
-        ones = [[int(source in self.inputs.get(target, ())) for target in names] for source in names]
-        return pd.DataFrame(ones, pd.Index(names, name="source"), pd.Index(names, name="target"))
-
-    @property
-    def equations(self) -> dict[str, str]:
-        """Each right-hand side as text, with rounded numbers for the parameters that are common to all groups."""
-        return {name: report.with_numbers(self.fits[name]) for name in self.states if name in self.fits}
+class Hierarchy(FittedSystem):
+    """A system's equations, as a dependency graph. ``system["y"]`` is the fit of the state ``y``."""
 
     def __getitem__(self, state: str) -> Fit:
         if state in self.fits:
@@ -175,10 +107,6 @@ class Hierarchy:
             graph.add_edge(source, target, ambiguous=ambiguous)
         return graph
 
-    def role(self, name: str) -> str:
-        """Tell whether a variable is a ``stimulus``, a ``state`` with an equation, or ``unexplained``."""
-        return "stimulus" if name in self.stimuli else "unexplained" if name in self.means else "state"
-
     def save(self, path: str | os.PathLike[str], *, rows: bool = False) -> None:
         """Write a JSON file for ``mlsr.load``. It holds the fitted rows only with ``rows=True``."""
         from mlsr.storage import schema
@@ -198,7 +126,8 @@ class Hierarchy:
 def restore_hierarchy(saved: SavedHierarchy) -> Hierarchy:
     """Make a hierarchy from its record, or raise ``ValueError`` if the record's parts do not fit together."""
     fits = {name: saving.restore(each, Fit) for name, each in saved.fits.items()}
-    found = Hierarchy(**vars(saved) | {"fits": fits, "ambiguous": frozenset(saved.ambiguous)})
+    own: dict[str, Any] = vars(saved) | {"fits": fits, "ambiguous": frozenset(saved.ambiguous)}
+    found = Hierarchy(**own)
     names = [*found.stimuli, *found.fits, *found.means]
     require(found.method in METHODS and found.noise in NOISES, "the method is unknown")
     require(len(names) == len(set(names)) > len(found.stimuli), "the variables need one role each")

@@ -82,11 +82,11 @@ def test_levels_that_are_the_same():
 
 def test_a_level_of_single_rows_is_for_counts():
     for formula in ("y ~ sr(x) + (1 | obs)", "y ~ sr(x) | school/obs"):
-        assert len(build_spec(formula, TABLE, family="poisson").levels[-1].labels) == 96
+        assert len(build_spec(formula, TABLE, family="poisson", discrete=True).levels[-1].labels) == 96
         with pytest.raises(DataError, match="as many groups as rows"):
             build_spec(formula, TABLE)
     with pytest.raises(DataError, match="as many groups as rows"):
-        build_spec("y ~ sr(x) | obs", TABLE, family="poisson")
+        build_spec("y ~ sr(x) | obs", TABLE, family="poisson", discrete=True)
 
 
 def test_resampling_draws_the_outermost_nested_level():
