@@ -59,14 +59,16 @@ def test_serial_correlation_is_named_until_it_is_modelled(trial_fit, trial):
     assert "rho**distance in t, with rho 0." in text
 
 
-def test_outliers_that_hide_one_another_are_named_by_their_labels(trial):
+def test_outliers_that_hide_one_another_are_named_by_their_labels(trial, tmp_path):
     table = trial.set_axis([f"row{k}" for k in range(120)])
     table.loc[["row7", "row33", "row61", "row95"], "rated"] += [9, -8, 7, -6]
     formula = "rated ~ t + (t | subject) + (1 | rater)"
     fit = mlsr.rism(formula, table)
     assert "Gross outliers: 4 rows ('row7', 'row33', 'row61', 'row95')" in sentences(fit)
     assert "family='student'" in sentences(fit)
-    assert "row7" not in repr((fit.findings, fit.facts, fit.notes))
+    fit.save(tmp_path / "fit.json")
+    assert "row7" not in (tmp_path / "fit.json").read_text()
+    assert "Gross outliers: 4 rows. Check" in sentences(mlsr.load(tmp_path / "fit.json"))
     assert "Gross outliers" not in sentences(mlsr.rism(formula, table, family="student"))
 
 

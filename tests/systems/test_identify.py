@@ -126,7 +126,7 @@ def test_groups_share_the_graph_and_have_their_own_parameters():
     found = mlsr.hierarchy(table, STIMULI, group="site")
     assert edges(found) == {("p", "u"), ("q", "u"), ("u", "w"), ("r", "w")}
     np.testing.assert_allclose(found["u"].coef().iloc[:, -1], slopes, atol=0.01)
-    assert not found["w"].estimate.varying.any()
+    assert not found["w"].estimate.varying
     assert (found.predict(table).w - table.w).std() < 0.04
     np.testing.assert_allclose(found.predict(table[STIMULI], population=True).w, 3 * r, atol=0.05)
     with pytest.raises(mlsr.MlsrError, match="new_groups"):
