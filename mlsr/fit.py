@@ -208,6 +208,10 @@ class Fit(Estimates):
 
         envelope.write(path, "fit", schema.dump(saving.record(self, check_flag("rows", rows)), rows=rows))
 
+    def __getstate__(self) -> dict[str, Any]:
+        # statsmodels looks up the call stack to unpickle a formula, which fails at the top of a script.
+        return {name: value for name, value in vars(self).items() if name != "statsmodels"}
+
     def __repr__(self) -> str:
         return summary.brief(self).as_text()
 

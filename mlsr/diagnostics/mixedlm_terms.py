@@ -19,6 +19,13 @@ from mlsr.formula.transforms import OPERATIONS, Recipe, leaves
 _INFIX = ("+", "-", "*", "/", "**")
 
 
+def _literal(value: Any) -> str:
+    """Write a name or a label. Text that needs escaping is given as bytes, since formulaic escapes it wrongly."""
+    if isinstance(value, str) and not (value.isprintable() and set(value).isdisjoint("'\"\\`")):
+        return f"bytes({list(value.encode())}).decode()"
+    return repr(value)
+
+
 class Terms:
     """Writes terms, and gathers the fitted rows' values of the columns that they name in ``table``.
 
@@ -66,7 +73,7 @@ class Terms:
         self.table[name] = values
         if name.isascii() and name.isidentifier() and not keyword.iskeyword(name) and name != "Intercept":
             return name
-        return f"{self._function('Q')}({name!r})"
+        return f"{self._function('Q')}({_literal(name)})"
 
     def level(self, level: Level, as_text: bool) -> str:
         """Put a level's labels in the table, under a name that is free, and return that name."""
@@ -106,11 +113,11 @@ class Terms:
         if not all(type(each) in (str, int, bool) or (type(each) is float and math.isfinite(each)) for each in labels):
             return None
         name = self._factor(place)
-        test = f"{name} == {labels[category]!r}"
+        test = f"{name} == {_literal(labels[category])}"
         if place in self.whole:
             return f"(1.0 * ({test}))"
         # No term of its own makes statsmodels refuse an unseen category, which would pass for the reference.
-        return f"{self._function('np')}.where(np.isin({name}, {list(labels)!r}), {test}, np.nan)"
+        return f"{self._function('np')}.where(np.isin({name}, [{', '.join(map(_literal, labels))}]), {test}, np.nan)"
 
     def _factor(self, place: int) -> str:
         factor = self.encoder.factors[place]

@@ -130,6 +130,7 @@ def restore_hierarchy(saved: SavedHierarchy) -> Hierarchy:
     found = Hierarchy(**own)
     names = [*found.stimuli, *found.fits, *found.means]
     require(found.method in METHODS and found.noise in NOISES, "the method is unknown")
+    require(found.nobs > 0 and found.n_dropped >= 0, "the rows do not add up")
     require(len(names) == len(set(names)) > len(found.stimuli), "the variables need one role each")
     require(all(set(own) <= set(names) for own in found.inputs.values()), "an equation reads an unknown variable")
     return found

@@ -99,6 +99,12 @@ def test_awkward_names_are_never_run(name, capsys):
     assert not capsys.readouterr().out
 
 
+def test_a_pickled_fit_makes_its_result_again(linear):
+    llf, content = linear.statsmodels.llf, pickle.dumps(linear)
+    assert b"statsmodels" not in content
+    assert pickle.loads(content).statsmodels.llf == llf
+
+
 def test_an_unseen_category_is_not_the_reference():
     table = mlsr.datasets.load("CO2")
     new = table[:2].assign(Type=["Quebec", "Texas"])

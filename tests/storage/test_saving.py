@@ -216,6 +216,15 @@ def test_spoilt_files_are_refused(path, spoil, message):
         mlsr.load(path)
 
 
+def test_a_deep_equation_is_within_the_limits(linear, sleep, path):
+    payload = fit_to_dict(linear)
+    for _ in range(296):
+        payload["model"]["estimate"]["tree"] = ["neg", payload["model"]["estimate"]["tree"]]
+    envelope.write(path, "fit", payload)
+    mlsr.load(path).save(path)
+    assert mlsr.load(path).predict(sleep).equals(linear.predict(sleep))
+
+
 def test_reindenting_is_not_altering(path):
     path.write_text(json.dumps(json.loads(FIXTURE.read_text()), indent=2))
     assert mlsr.load(path).nobs == 35
