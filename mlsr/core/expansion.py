@@ -16,10 +16,11 @@ RUN = 1024
 
 
 class Data(NamedTuple):
-    """The rows with their likelihood and border, and scratch for a run of them: ``jacobian`` has ``p`` rows."""
+    """The rows with their likelihood, its shapes and the border, and scratch for a run of rows."""
 
     rows: Rows
     likelihood: Likelihood
+    shapes: np.ndarray
     border: Border
     terms: Terms
     jacobian: np.ndarray
@@ -31,7 +32,8 @@ class Expansion(NamedTuple):
     With ``J`` and ``E`` the whitened derivatives in these, and ``r`` the working residuals, the upper triangle of
     ``crosses (n_groups, p + 1, p + 1)`` holds ``[[J'J, J'r], [., loss]]``, so that a step ``d`` leaves about
     ``loss - 2 d'J'r + d'J'Jd``. ``link_crosses (n_links, p + 1)`` holds ``[E'J, E'r]``, ``entries`` is ``E``, and
-    ``scatters (n_groups,)`` sums the rows'.
+    ``scatters (n_groups,)`` sums the rows'. Products weigh each row by its entry in ``signs (n,)``, if that is not
+    empty.
     """
 
     modes: np.ndarray
@@ -40,6 +42,7 @@ class Expansion(NamedTuple):
     link_crosses: np.ndarray
     entries: np.ndarray
     scatters: np.ndarray
+    signs: np.ndarray
 
 
 @helper
@@ -116,7 +119,7 @@ def _gradient(jacobian: np.ndarray, terms: Terms, low: int, high: int, cross: np
 
 
 @summing
-def _curvature(jacobian: np.ndarray, low: int, high: int, cross: np.ndarray) -> None:
+def _curvature(jacobian: np.ndarray, signs: np.ndarray, low: int, high: int, cross: np.ndarray) -> None:
     vector()
     for j in range(len(cross) - 1):
         first = jacobian[j, low:]
@@ -124,6 +127,8 @@ def _curvature(jacobian: np.ndarray, low: int, high: int, cross: np.ndarray) -> 
             total, second = 0.0, jacobian[k, low:]
             for i in range(high - low):
                 total += first[i] * second[i]
+            for i in range(high - low if len(signs) else 0):
+                total += first[i] * second[i] * (signs[low + i] - 1)
             cross[j, k] = total
 
 
@@ -144,7 +149,7 @@ def _border_gradient(data: Data, begin: int, count: int, at: Expansion) -> None:
 
 @helper
 def _expand_run(
-    machine: Machine, data: Data, shapes: np.ndarray, variances: np.ndarray, first: int, last: int, at: Expansion
+    machine: Machine, data: Data, variances: np.ndarray, first: int, last: int, signed: bool, at: Expansion
 ) -> None:
     scalar()
     offsets, terms, jacobian, border = data.rows.offsets, data.terms, data.jacobian, data.border
@@ -154,7 +159,9 @@ def _expand_run(
     if serial or not data.likelihood.quadratic:
         for g in range(first, last):
             fill(terms.sigma[offsets[g] - begin :], offsets[g + 1] - offsets[g], math.sqrt(variances[g]))
-    row_terms(data.likelihood, shapes, begin, count, data.rows.y, data.rows.root_weights, terms)
+    signs = at.signs[begin : begin + count]
+    fill(signs, len(signs), 1.0)
+    row_terms(data.likelihood, data.shapes, data.rows, begin, count, terms, signs[: count * signed])
     for k in range(p):
         _multiply(jacobian[k], count, terms.root)
     for g in range(first, last):
@@ -170,23 +177,25 @@ def _expand_run(
             if terms.echo[i] != 0:
                 jacobian[k, i] = terms.stretch[i] * (jacobian[k, i] - terms.echo[i] * jacobian[k, i - 1])
     for g in range(first, last):
-        _curvature(jacobian, offsets[g] - begin, offsets[g + 1] - begin, at.crosses[g])
+        _curvature(jacobian, signs, offsets[g] - begin, offsets[g + 1] - begin, at.crosses[g])
     for i in range(count * bordered):
+        sign = signs[i] if len(signs) else 1.0
         for entry in range(border.starts[begin + i], border.starts[begin + i + 1]):
             for k in range(p):
-                at.link_crosses[border.links[entry], k] += at.entries[entry] * jacobian[k, i]
+                at.link_crosses[border.links[entry], k] += sign * at.entries[entry] * jacobian[k, i]
 
 
 @helper
 def expand(
-    machine: Machine, data: Data, shapes: np.ndarray, variances: np.ndarray, first: int, last: int, at: Expansion
+    machine: Machine, data: Data, variances: np.ndarray, first: int, last: int, signed: bool, at: Expansion
 ) -> None:
-    """Expand the loss of groups ``first:last`` about the point that ``at`` holds."""
+    """Expand the loss of groups ``first:last`` about the point that ``at`` holds; if ``signed``, with any negative
+    curvature that it has, which suits Laplace's approximation and does not suit a step."""
     scalar()
     offsets = data.rows.offsets
     while first < last:
         end = first + 1
         while end < last and offsets[end + 1] - offsets[first] <= RUN:
             end += 1
-        _expand_run(machine, data, shapes, variances, first, end, at)
+        _expand_run(machine, data, variances, first, end, signed, at)
         first = end

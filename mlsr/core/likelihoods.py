@@ -12,6 +12,7 @@ import numpy as np
 
 from mlsr.core.elementary import exp, log
 from mlsr.core.jit import helper, vector
+from mlsr.core.linearise import Rows
 from mlsr.core.tails import log_normal_tail, log_student_tail
 
 GAUSSIAN, STUDENT, GAMMA, POISSON, NEGATIVE_BINOMIAL, BINOMIAL = range(6)
@@ -166,7 +167,10 @@ def _gamma(shape: float, count: int, y: np.ndarray, weight: np.ndarray, terms: T
 
 @helper
 def _counts(family: int, size: float, count: int, y: np.ndarray, weight: np.ndarray, terms: Terms) -> None:
-    """With ``t = 1 / size``, or 1 for the binomial, the discrete families share a form; Poisson has 0."""
+    """With ``t = 1 / size``, or 1 for the binomial, the discrete families share a form; Poisson has 0.
+
+    The weight is the observed curvature.
+    """
     vector()
     eta, root, residual, loss = terms.eta, terms.root, terms.residual, terms.loss
     binomial = family == BINOMIAL
@@ -175,7 +179,8 @@ def _counts(family: int, size: float, count: int, y: np.ndarray, weight: np.ndar
     for i in range(count):
         rate = exp(ceiling if eta[i] > ceiling else eta[i])
         spread, prior = 1 + t * rate, weight[i] * weight[i]
-        own = weight[i] * math.sqrt(max(rate / (spread * spread if binomial else spread), _LEAST_WEIGHT))
+        curvature = rate / (spread * spread) * (1.0 if binomial else 1 + t * y[i])
+        own = weight[i] * math.sqrt(max(curvature, _LEAST_WEIGHT))
         score = y[i] - rate / spread if binomial else (y[i] - rate) / spread
         cumulant = rate if family == POISSON else (1.0 if binomial else y[i] + size) * log(spread)
         cumulant = eta[i] if eta[i] > ceiling else cumulant
@@ -184,29 +189,41 @@ def _counts(family: int, size: float, count: int, y: np.ndarray, weight: np.ndar
 
 @helper
 def _inflate(
-    family: int, size: float, share: float, count: int, y: np.ndarray, weight: np.ndarray, terms: Terms
+    family: int, shapes: np.ndarray, count: int, y: np.ndarray, weight: np.ndarray, terms: Terms, signs: np.ndarray
 ) -> None:
-    """Mix counts' terms with a share of extra zeros. The weight is the expected curvature."""
+    """Mix counts' terms with a share of extra zeros.
+
+    A zero that could be of either kind has a negative curvature. If there is room for ``signs``, the weight is its
+    size. Otherwise it is that of the count's own zero, times the belief in that, which makes every step a gain.
+    """
     vector()
     eta, root, residual, loss = terms.eta, terms.root, terms.residual, terms.loss
-    kept = math.log1p(-share)
+    size, share = math.exp(shapes[OWN]), 1 / (1 + math.exp(-shapes[ZEROS]))
     for i in range(count):
-        rate, prior = exp(eta[i]), weight[i] * weight[i]
-        slope = rate if family == POISSON else rate / (1 + rate / size)
+        prior = weight[i] * weight[i]
+        if y[i] > 0:
+            loss[i] -= 2 * prior * math.log1p(-share)
+            continue
+        rate, score = exp(eta[i]), residual[i] * root[i]
         natural = (1 - share) * exp(-rate if family == POISSON else -size * log(1 + rate / size))
-        belief = natural / (share + natural)  # that a zero is the count's own
-        score = residual[i] * root[i] * (belief if y[i] == 0 else 1.0)
-        root[i] = weight[i] * math.sqrt(max(slope * (1 - share - share * belief * slope), _LEAST_WEIGHT))
-        residual[i] = score / root[i]
-        loss[i] = -2 * prior * log(share + natural) if y[i] == 0 else loss[i] - 2 * prior * kept
+        belief = natural / (share + natural)
+        curvature = belief * root[i] ** 2
+        if len(signs):
+            curvature -= belief * (1 - belief) * score * score / prior
+            signs[i] = math.copysign(1.0, curvature)
+        root[i] = math.sqrt(max(abs(curvature), _LEAST_WEIGHT))
+        residual[i], loss[i] = belief * score / root[i], -2 * prior * log(share + natural)
 
 
 @helper
 def row_terms(
-    likelihood: Likelihood, shapes: np.ndarray, begin: int, count: int, y: np.ndarray, weight: np.ndarray, terms: Terms
+    likelihood: Likelihood, shapes: np.ndarray, rows: Rows, begin: int, count: int, terms: Terms, signs: np.ndarray
 ) -> None:
-    """Fill in the terms of ``count`` rows from ``begin``, whole groups, given ``eta``, which is lost, and ``sigma``."""
-    y, weight, own = y[begin:], weight[begin:], math.exp(shapes[OWN])
+    """Fill in the terms of ``count`` rows from ``begin``, whole groups, given ``eta``, which is lost, and ``sigma``.
+
+    Where a weight is negative, that is marked in ``signs``, which is for these rows, or empty if it must not be.
+    """
+    y, weight, own = rows.y[begin:], rows.root_weights[begin:], math.exp(shapes[OWN])
     if likelihood.quadratic and len(likelihood.gaps) == 0:
         _squares(count, y, weight, terms)
     elif likelihood.scaled:
@@ -216,7 +233,7 @@ def row_terms(
     else:
         _counts(likelihood.family, own, count, y, weight, terms)
         if likelihood.inflated:
-            _inflate(likelihood.family, own, 1 / (1 + math.exp(-shapes[ZEROS])), count, y, weight, terms)
+            _inflate(likelihood.family, shapes, count, y, weight, terms, signs)
 
 
 @helper

@@ -108,7 +108,7 @@ def centre(at: Expansion, fixed: np.ndarray, q: int, border: Border, messages: M
 
 @helper
 def gather_within(
-    entries: np.ndarray, offsets: np.ndarray, variances: np.ndarray, border: Border, messages: Messages
+    at: Expansion, offsets: np.ndarray, variances: np.ndarray, border: Border, messages: Messages
 ) -> None:
     """Fill ``within``. It stands for as long as the groups' variances keep their ratios."""
     scalar()
@@ -117,10 +117,11 @@ def gather_within(
     for g in range(len(variances) if len(within) else 0):
         weight = variances[0] / variances[g]
         for row in range(offsets[g], offsets[g + 1]):
+            own = weight * at.signs[row] if len(at.signs) else weight
             for one in range(border.starts[row], border.starts[row + 1]):
                 for other in range(border.starts[row], border.starts[row + 1]):
                     if columns[one] <= columns[other]:
-                        within[columns[one], columns[other]] += weight * entries[one] * entries[other]
+                        within[columns[one], columns[other]] += own * at.entries[one] * at.entries[other]
         low, high = border.bounds[first_leaf + g], border.bounds[first_leaf + g + 1]
         _add_outer(messages.link_roots[low:high], border.link_columns[low:high], -weight, messages, within)
 

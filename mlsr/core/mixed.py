@@ -79,11 +79,11 @@ class State(NamedTuple):
 
 
 @helper
-def _expand(machine: Machine, work: Work) -> float:
+def _expand(machine: Machine, signed: bool, work: Work) -> float:
     """Expand the loss at the present point; return the part of the deviance that depends on the shapes alone."""
     data, variances = work.data, work.linearised.components.variances
-    expand(machine, data, work.shapes, variances, 0, len(variances), work.present)
-    return shape_constant(data.likelihood, work.shapes, data.rows.y, data.rows.root_weights)
+    expand(machine, data, variances, 0, len(variances), signed, work.present)
+    return shape_constant(data.likelihood, data.shapes, data.rows.y, data.rows.root_weights)
 
 
 @helper
@@ -106,7 +106,7 @@ def _try_steps(machine: Machine, first: int, last: int, damping: float, shared: 
     for g in range(first, last):
         for k in range(p):
             trial.modes[g, k] = present.modes[g, k] + damping * work.relaxation[g] * steps.modes[g, k]
-    expand(machine, work.data, work.shapes, variances, first, last, trial)
+    expand(machine, work.data, variances, first, last, False, trial)
     for g in range(first, last):
         own = damping * work.relaxation[g]
         slope, curvature = expected_change(present.crosses, steps, g, own, shared)
@@ -150,13 +150,13 @@ def _advance(machine: Machine, work: Work) -> None:
 def _step_shape(machine: Machine, model: Model, limits: Limits, schedule: Schedule, which: int, work: Work) -> float:
     """Take a Newton step in one shape, from three values of the deviance; return about how much it gains."""
     scalar()
-    shapes, variances, n = work.shapes, work.linearised.components.variances, model.offsets[-1]
+    shapes, variances, n = work.data.shapes, work.linearised.components.variances, model.offsets[-1]
     start, least, most = shapes[which], limits.least[which], limits.most[which]
     middle = min(max(start, least + _PROBE), most - _PROBE)
     below = here = above = 0.0
     for offset in (-_PROBE, 0.0, _PROBE):
         shapes[which] = middle + offset
-        constant = _expand(machine, work)
+        constant = _expand(machine, False, work)
         deviance = _solve(model, schedule, 0, work)
         below, here, above = here, above, deviance.total + constant
         if model.quadratic:  # at the best common multiple of all variances
@@ -177,7 +177,7 @@ def _step_noise(machine: Machine, model: Model, limits: Limits, schedule: Schedu
     linearised, gain = work.linearised, 0.0
     if work.data.likelihood.scaled and not model.quadratic:
         best_variances(model, work.present.scatters, linearised, linearised.components.variances)
-    for which in range(len(work.shapes)):
+    for which in range(len(work.data.shapes)):
         if limits.least[which] < limits.most[which]:
             gain += _step_shape(machine, model, limits, schedule, which, work)
     return gain
@@ -194,7 +194,7 @@ def _start(machine: Machine, model: Model, work: Work) -> None:
             work.present.scatters[g] = work.present.crosses[g, p, p]
         best_variances(model, work.present.scatters, linearised, linearised.components.variances)
         if not model.quadratic:
-            _expand(machine, work)
+            _expand(machine, False, work)
     start_factors(model, work.present, linearised)
 
 
@@ -243,7 +243,7 @@ def _close(
         copy(modes[len(modes) - n_groups :], present.modes)
         for column in range(len(present.coefficients)):
             present.coefficients[column] += linearised.trailing.step[column]
-        constant, failed = _expand(machine, work), False
+        constant, failed = _expand(machine, True, work), False
         for g in range(n_groups):
             if not present.crosses[g, p, p] <= losses[g] + _SURPRISE * variances[g]:
                 stiffness[g], failed = 40 * stiffness[g], True
@@ -252,7 +252,7 @@ def _close(
         stood = False
         copy(before.modes, present.modes)
         copy(before.coefficients, present.coefficients)
-        _expand(machine, work)
+        _expand(machine, False, work)
         for g in range(n_groups):
             for j in range(p):
                 for k in range(j, p):
@@ -279,12 +279,12 @@ def _alternate(
     scalar()
     free, estimating = work.linearised.scoring.free, schedule.start <= WARM
     noisy, n_linear = work.data.likelihood.scaled and not model.quadratic, 0
-    for which in range(len(work.shapes)):
+    for which in range(len(work.data.shapes)):
         noisy |= limits.least[which] < limits.most[which]
     for k in range(len(free)):
         n_linear += machine.code[k, 2]
     staged = schedule.staged if 0 < n_linear < len(free) else 0
-    constant = _expand(machine, work)
+    constant = _expand(machine, False, work)
     if schedule.iterations == 0:
         return constant, False
     previous, penalty, converged = np.inf, 0.0, False
@@ -296,7 +296,7 @@ def _alternate(
             _start(machine, model, work)
         elif iteration and estimating and noisy:
             unrest = _step_noise(machine, model, limits, schedule, work)
-            constant = _expand(machine, work)
+            constant = _expand(machine, False, work)
         deviance = _solve(model, schedule, schedule.steps * estimating, work)
         if not deviance.total < np.inf:
             return np.inf, False
@@ -326,7 +326,7 @@ def fit_mixed(
         copy(state.coefficients[number], present.coefficients)
         copy(state.factors[number], linearised.components.factors)
         copy(state.variances[number], linearised.components.variances)
-        copy(state.shapes[number], work.shapes)
+        copy(state.shapes[number], work.data.shapes)
         copy(modes[len(modes) - n_groups :], present.modes)
         clear(work.last_steps)
         for g in range(n_groups):
@@ -337,6 +337,6 @@ def fit_mixed(
         copy(present.coefficients, state.coefficients[number])
         copy(linearised.components.factors, state.factors[number])
         copy(linearised.components.variances, state.variances[number])
-        copy(work.shapes, state.shapes[number])
+        copy(work.data.shapes, state.shapes[number])
         for g in range(n_groups):
             state.losses[number, g] = present.crosses[g, -1, -1]

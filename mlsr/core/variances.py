@@ -272,7 +272,7 @@ def solve_linearised(
     best, length, taken = np.inf, 1.0, 0
     while True:
         if taken == 0 or model.by_group:
-            gather_within(at.entries, model.offsets, work.components.variances, border, work.messages)
+            gather_within(at, model.offsets, work.components.variances, border, work.messages)
         deviance = _solve(model, border, at, held, work)
         if length == 0 or (taken == 0 and not deviance.total < np.inf):
             return deviance

@@ -25,7 +25,6 @@ class Work(NamedTuple):
     present: Expansion
     trial: Expansion
     linearised: Linearised
-    shapes: np.ndarray
     last_steps: np.ndarray
     relaxation: np.ndarray
 
@@ -44,6 +43,7 @@ def allocate(rows: Rows, likelihood: Likelihood, border: Border, model: Model, l
         link_crosses=zeros((n_links, p + 1)),
         entries=empty(len(border.values)),
         scatters=empty(n_groups),
+        signs=empty(len(rows.y) * likelihood.inflated),
     )
     linearised = Linearised(
         fixed=empty(p),
@@ -100,11 +100,12 @@ def allocate(rows: Rows, likelihood: Likelihood, border: Border, model: Model, l
         ),
     )
     return Work(
-        data=Data(rows, likelihood, border, Terms(*zeros((len(Terms._fields), run))), jacobian=empty((p, run))),
+        data=Data(
+            rows, likelihood, empty(4), border, Terms(*zeros((len(Terms._fields), run))), jacobian=empty((p, run))
+        ),
         present=present,
         trial=present._replace(modes=empty((n_groups, p)), coefficients=empty(m), crosses=zeros(present.crosses.shape)),
         linearised=linearised,
-        shapes=empty(4),
         last_steps=empty((n_groups, p)),
         relaxation=empty(n_groups),
     )

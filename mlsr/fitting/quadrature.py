@@ -1,4 +1,8 @@
-"""What adaptive Gauss-Hermite quadrature adds to Laplace's deviance, in a model with one level."""
+"""What adaptive Gauss-Hermite quadrature adds to Laplace's deviance, in a model without crossed levels.
+
+With one level that gives the integral. Under nesting, each innermost group is integrated over its own marginal
+approximation, which leaves out only how the groups' departures from it go together.
+"""
 
 from functools import cache
 from itertools import product
@@ -13,8 +17,8 @@ from mlsr.fitting.sample import Sample
 from mlsr.fitting.separate import take
 from mlsr.fitting.shapes import likelihood_of
 
-# Nodes along each axis, for one, two, three and four varying parameters.
-_NODES = (17, 9, 5, 4)
+# Nodes along each axis, for one, two, three and four varying parameters; more under heavy tails.
+_NODES, _MORE_NODES = (17, 9, 5, 4), (31, 17, 8, 5)
 _CELLS = 2**21
 
 
@@ -23,13 +27,17 @@ def count_nodes(sample: Sample, solution: Solution) -> int:
     mixing, q = solution.mixing, len(solution.mixing.varying)
     likelihood = likelihood_of(sample, mixing.variance)
     rough = sample.family.quadrature or likelihood.inflated or (likelihood.scaled and not likelihood.quadratic)
-    possible = len(sample.nesting.counts) == 1 and 0 < q <= len(_NODES) and not mixing.reml
-    return _NODES[q - 1] ** q if rough and possible else 0
+    possible = not sample.crossed and 0 < q <= len(_NODES) and not mixing.reml
+    return _along_an_axis(sample, q) ** q if rough and possible else 0
+
+
+def _along_an_axis(sample: Sample, q: int) -> int:
+    return (_MORE_NODES if sample.family.quadrature else _NODES)[q - 1]
 
 
 @cache
-def _grid(q: int) -> tuple[np.ndarray, np.ndarray]:
-    nodes, weights = np.polynomial.hermite_e.hermegauss(_NODES[q - 1])
+def _grid(count: int, q: int) -> tuple[np.ndarray, np.ndarray]:
+    nodes, weights = np.polynomial.hermite_e.hermegauss(count)
     places = np.array(list(product(range(len(nodes)), repeat=q)))
     return nodes[places], np.log(weights / weights.sum())[places].sum(axis=1)
 
@@ -40,10 +48,11 @@ def correction(sample: Sample, solution: Solution) -> float:
     The excess is what the loss has beyond its quadratic expansion at the modes.
     """
     q, work = len(solution.mixing.varying), condition(sample, solution, reml=False)
-    crosses, spreads = work.present.crosses, square_root(work.linearised.posterior.spreads[:-1])
-    curvature = crosses[:, :q, :q] + np.triu(crosses[:, :q, :q], 1).swapaxes(1, 2)
+    crosses, spreads = work.present.crosses, square_root(work.linearised.posterior.spreads[-1 - sample.n_groups : -1])
+    roots = np.triu(work.linearised.messages.roots[:, :q, :q])
+    curvature = roots.swapaxes(1, 2) @ roots
     programs, start = stage(sample, solution.tree, solution.mixing, solution, warm=True)
-    (nodes, log_weights), means = _grid(q), np.full(sample.n_groups, -np.inf)
+    (nodes, log_weights), means = _grid(_along_an_axis(sample, q), q), np.full(sample.n_groups, -np.inf)
     batch = _CELLS // (start.modes.size + start.coefficients.size) + 1
     for first in range(0, len(nodes), batch):
         moves = np.einsum("gjk,nk->ngj", spreads, nodes[first : first + batch])

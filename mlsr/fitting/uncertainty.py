@@ -29,6 +29,10 @@ def _fixed_columns(sample: Sample, solution: Solution, parts: Split, work: Work)
     return places[np.argsort(parts.places).astype(int)]
 
 
+def _fixed_cov(unknown: Work, fixed: np.ndarray) -> np.ndarray:
+    return unknown.linearised.trailing.system[np.ix_(fixed, fixed)]
+
+
 def _shared_errors(sample: Sample, known: Work, fixed_root: np.ndarray, fixed: np.ndarray) -> np.ndarray:
     """Return the trailing block's errors that all groups share, as loadings on standard normal variables.
 
@@ -96,8 +100,9 @@ def _gradient(chart: Chart, point: np.ndarray) -> tuple[np.ndarray, Solution, Wo
     return gradient, here, work
 
 
-def _slopes(sample: Sample, restricted: Solution, fixed: np.ndarray) -> list[np.ndarray]:
-    """Differentiate the fixed effects' covariance, each level's, and the log residual variance, as lmerTest does.
+def _slopes(sample: Sample, restricted: Solution, parts: Split, fixed: np.ndarray) -> list[np.ndarray]:
+    """Differentiate the fixed effects' covariance, each level's, and the log residual variance, as lmerTest does;
+    and the fixed effects themselves.
 
     The variance parameters' covariance is twice the inverse Hessian of the REML deviance, and they are whitened by it.
     A shape at its limit counts as known.
@@ -109,11 +114,17 @@ def _slopes(sample: Sample, restricted: Solution, fixed: np.ndarray) -> list[np.
 
     def measure(point: np.ndarray) -> list[np.ndarray]:
         gradient, here, work = _gradient(chart, point)
-        covariance = work.linearised.trailing.system[np.ix_(fixed, fixed)]
-        return [gradient, covariance, here.factors @ here.factors.swapaxes(1, 2), np.log(here.variances).mean()]
+        effects = np.append(here.fixed, here.linear)[np.argsort(parts.places).astype(int)]
+        return [
+            gradient,
+            _fixed_cov(work, fixed),
+            here.factors @ here.factors.swapaxes(1, 2),
+            np.log(here.variances).mean(),
+            effects,
+        ]
 
     k = len(chart.directions)
-    found = [np.zeros((k, *shape)) for shape in ((k,), (len(fixed),) * 2, restricted.factors.shape, ())]
+    found = [np.zeros((k, *shape)) for shape in ((k,), (len(fixed),) * 2, restricted.factors.shape, (), (len(fixed),))]
     for axis, step in enumerate(_DIFFERENCE * np.eye(k)):
         for slopes, above, below in zip(found, measure(step), measure(-step), strict=True):
             slopes[axis] = np.nan_to_num((above - below) / (2 * _DIFFERENCE), posinf=0.0, neginf=0.0)
@@ -131,7 +142,7 @@ def assess(spec: ModelSpec, estimate: Estimate) -> Uncertainty:
     sample, solution, parts = resume(spec, estimate)
     plain = condition(sample, solution, reml=True, detailed=False)
     fixed = _fixed_columns(sample, solution, parts, plain)
-    plain_cov = plain.linearised.trailing.system[np.ix_(fixed, fixed)]
+    plain_cov = _fixed_cov(plain, fixed)
     restricted = (
         remix(sample, solution, JOINT_MODES._replace(moments=True)) if estimate.reml else restrict(sample, solution)
     )
@@ -140,7 +151,10 @@ def assess(spec: ModelSpec, estimate: Estimate) -> Uncertainty:
     if not is_least_squares(sample, solution):
         reported = remix(sample, reported, MODES)
     unknown, known = condition(sample, reported, reml=True), condition(sample, reported, reml=False)
-    fixed_root = square_root(unknown.linearised.trailing.system[np.ix_(fixed, fixed)])
+    fixed_slopes, covariance_slopes, residual_slopes, drift = _slopes(sample, restricted, parts, fixed)
+    # Only under a sum of squares are the fixed effects' errors independent of the variances'.
+    drift *= not likelihood_of(sample, estimate.noise.variance).quadratic
+    fixed_root = square_root(_fixed_cov(unknown, fixed) + drift.T @ drift)
     loadings = _shared_errors(sample, known, fixed_root, fixed)
 
     counts, q = sample.nesting.counts, len(estimate.varying)
@@ -148,7 +162,6 @@ def assess(spec: ModelSpec, estimate: Estimate) -> Uncertainty:
     nested = _carry_down(sample, known, loadings), known.linearised.posterior.spreads[:, :q, :q]
     levels += zip(*(by_level(sample, each) for each in nested), strict=True)
     group_covs = [covs - own[..., len(fixed) :] @ own[..., len(fixed) :].swapaxes(1, 2) for own, covs in levels]
-    fixed_slopes, covariance_slopes, residual_slopes = _slopes(sample, restricted, fixed)
     variance, n_levels, group_df = estimate.noise.variance, len(spec.levels), None
     if variance == "group":
         left = np.bincount(sample.variance_classes, sample.sizes - unknown.linearised.posterior.degrees)
