@@ -7,7 +7,7 @@ import pandas as pd
 from mlsr.errors import MlsrError
 
 _NAMES = (
-    *("BodyWeight", "cbpp", "CO2", "Loblolly", "Mmmec", "Orange", "Ovary", "Owls", "Pastes", "Penicillin"),
+    *("BodyWeight", "cbpp", "CO2", "Loblolly", "Mmmec", "Orange", "Ovary", "Pastes", "Penicillin"),
     *("ScotsSec", "sleepstudy", "Theoph"),
 )
 

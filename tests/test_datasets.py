@@ -6,7 +6,7 @@ from mlsr.errors import MlsrError
 
 def test_every_data_set_loads_whole():
     tables = {name: datasets.load(name.upper()) for name in datasets.names()}
-    assert [len(table) for table in tables.values()] == [176, 56, 84, 84, 354, 35, 308, 599, 60, 144, 3435, 180, 132]
+    assert [len(table) for table in tables.values()] == [176, 56, 84, 84, 354, 35, 308, 60, 144, 3435, 180, 132]
     assert all(table.notna().all(axis=None) for table in tables.values())
 
 

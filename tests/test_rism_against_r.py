@@ -22,6 +22,8 @@ CASES = {
 }
 LMER = [name for name in CASES if name.startswith("lmer-")]
 FITS = [(name, method) for name, case in CASES.items() for method in ("ml", "reml") if method in case]
+# Some of its small groups have likelihoods that are not concave. We then integrate, and glmmTMB does not.
+NOT_CONCAVE = "glmmTMB-inflated_poisson_nested"
 
 
 def table(name):
@@ -55,7 +57,7 @@ def test_likelihood_and_fixed_effects(name, method):
     assert fit.llf == pytest.approx(expected["llf"], abs=0.05 if gaussian else 0.3)
     assert fit.aic / 2 + fit.llf == pytest.approx(expected["parameters"])
     distance = (fixed_effects(fit, expected).estimate - expected["fixed"]) / expected["se"]
-    assert distance.abs().max() < (0.02 if gaussian else 0.1)
+    assert distance.abs().max() < (0.02 if gaussian else 0.2 if name == NOT_CONCAVE else 0.1)
 
 
 @pytest.mark.parametrize(("name", "method"), FITS)
@@ -96,7 +98,9 @@ def test_errors_are_those_of_lme_by_reml(name, method):
 def test_uncorrected_errors_are_glmmtmbs(name):
     expected, covariance = CASES[name]["ml"], fitted(name, "ml").cov_params(corrected=False)
     errors = pd.Series(np.sqrt(np.diag(covariance)), map(plain, covariance.index))
-    np.testing.assert_allclose(errors[[*map(plain, expected["terms"])]], expected["se"], rtol=0.05)
+    np.testing.assert_allclose(
+        errors[[*map(plain, expected["terms"])]], expected["se"], rtol=0.1 if name == NOT_CONCAVE else 0.05
+    )
 
 
 @pytest.mark.parametrize("name", LMER)

@@ -1,13 +1,13 @@
 """Coordinates about a solution in which the deviance's Hessian is near the identity."""
 
 from dataclasses import dataclass, replace
+from itertools import pairwise
 
 import numpy as np
-from scipy.linalg import block_diag
 
 from mlsr.core.mixed import HELD, Limits, Schedule
 from mlsr.fitting.algebra import square_root
-from mlsr.fitting.mixed import Solution, arrange, condition, remix
+from mlsr.fitting.mixed import Solution, arrange, condition, remix, run, stage
 from mlsr.fitting.sample import Sample
 from mlsr.fitting.shapes import shapes_of
 
@@ -21,7 +21,7 @@ _PROBE = 0.02
 @dataclass(frozen=True, eq=False)
 class Chart:
     """Each row of ``directions`` changes the fixed effects, the linear coefficients, the factors, the logarithms of the
-    variances of some ``classes`` of groups, and the shapes, which are laid end to end and split at ``cuts``."""
+    variances of some ``classes`` of groups, and the shapes, which are laid end to end between the ``cuts``."""
 
     sample: Sample
     origin: Solution
@@ -30,22 +30,34 @@ class Chart:
     classes: np.ndarray
     limits: Limits
 
+    def _at(self, points: np.ndarray) -> list[np.ndarray]:
+        origin, change = self.origin, points @ self.directions
+        fixed, linear, factors, log_variances, shapes = (change[..., low:high] for low, high in pairwise(self.cuts))
+        return [
+            origin.fixed + fixed,
+            origin.linear + linear,
+            origin.factors + factors.reshape(*points.shape[:-1], *origin.factors.shape),
+            origin.variances * np.exp(log_variances.clip(-50, 50))[..., self.classes],
+            (origin.shapes + shapes).clip(self.limits.least, self.limits.most),
+        ]
+
     def move(self, point: np.ndarray, near: Solution) -> Solution:
         """Go to a point, with the modes of a solution near it."""
-        origin = self.origin
-        fixed, linear, factors, log_variances, shapes = np.split(point @ self.directions, self.cuts)
-        return replace(
-            near,
-            fixed=origin.fixed + fixed,
-            linear=origin.linear + linear,
-            factors=origin.factors + factors.reshape(origin.factors.shape),
-            variances=origin.variances * np.exp(log_variances.clip(-50, 50))[self.classes],
-            shapes=(origin.shapes + shapes).clip(self.limits.least, self.limits.most),
-        )
+        fixed, linear, factors, variances, shapes = self._at(point)
+        return replace(near, fixed=fixed, linear=linear, factors=factors, variances=variances, shapes=shapes)
+
+    def deviances(self, points: np.ndarray, near: Solution, schedule: Schedule) -> np.ndarray:
+        """Find the deviance at several points, in one call of the kernel."""
+        programs, state = stage(self.sample, near.tree, near.mixing, near, warm=True, count=len(points))
+        fixed, linear, state.factors[:], state.variances[:], state.shapes[:] = self._at(points)
+        state.fixed[:] = fixed[:, arrange(self.sample, near.mixing, len(near.fixed)).order]
+        state.coefficients[:, state.coefficients.shape[1] - len(near.linear) :] = linear
+        run(self.sample, programs, near.mixing, schedule, state)
+        return state.deviance
 
     def is_at_least(self, point: np.ndarray) -> np.ndarray:
         """Mark the coordinates whose shape has reached its lower limit."""
-        shapes = self.directions[:, self.cuts[-1] :]
+        shapes = self.directions[:, self.cuts[-2] :]
         return (shapes != 0) @ (self.origin.shapes + point @ shapes <= self.limits.least)
 
 
@@ -98,6 +110,15 @@ def _shape_directions(sample: Sample, solution: Solution, limits: Limits) -> np.
     return np.reshape(directions, (len(directions), len(solution.shapes)))
 
 
+def _diagonal(blocks: list[np.ndarray]) -> np.ndarray:
+    """Do as SciPy's ``block_diag``, which takes as long as a small fit."""
+    rows, columns = np.cumsum([(0, 0), *(block.shape for block in blocks)], axis=0).T
+    joined = np.zeros((rows[-1], columns[-1]))
+    for place, block in enumerate(blocks):
+        joined[rows[place] : rows[place + 1], columns[place] : columns[place + 1]] = block
+    return joined
+
+
 def chart_about(sample: Sample, solution: Solution, fixed: bool, variances: bool) -> Chart:
     """Chart the ``fixed`` effects, the parameters of the ``variances`` and the noise, or both."""
     limits, classes = shapes_of(sample, solution.mixing.variance)[1], np.zeros(sample.n_groups, int)
@@ -111,5 +132,5 @@ def chart_about(sample: Sample, solution: Solution, fixed: bool, variances: bool
         np.diag(np.bincount(classes, sample.sizes) ** -0.5)[: None if variances and sample.family.scaled else 0],
         _shape_directions(sample, solution, limits) if variances else np.zeros((0, len(solution.shapes))),
     ]
-    cuts = np.cumsum([p, m, factors.size, classes.max() + 1])
-    return Chart(sample, replace(solution, factors=factors), block_diag(*blocks), cuts, classes, limits)
+    cuts = np.cumsum([0, p, m, factors.size, classes.max() + 1, len(solution.shapes)])
+    return Chart(sample, replace(solution, factors=factors), _diagonal(blocks), cuts, classes, limits)

@@ -5,6 +5,7 @@ linear Gaussian model. Otherwise BFGS finishes the job, on a chart in which the 
 """
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 from scipy.optimize import minimize
@@ -22,9 +23,10 @@ JOINT_MODES = MODES._replace(start=JOINT)
 
 _NEAR = Schedule(WARM, iterations=15, steps=30, tolerance=1e-3)
 _DIFFERENCE = 2e-3
-_ROWS_WORTH_A_THREAD = 2000
+_ROWS_IN_A_TASK = 20_000
 # Past this many rows times nodes, quadrature corrects the likelihood at Laplace's optimum, and does not move it.
 _MOST_INTEGRATED = 3_000_000
+_NEGLIGIBLE = 0.01
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,13 +48,16 @@ def _integrated(sample: Sample, found: Solution) -> Solution:
     return replace(found, deviance=found.deviance + correction(sample, found)) if found.deviance < np.inf else found
 
 
-def _deviance_at(objective: _Objective, task: tuple[np.ndarray, Solution]) -> float:
-    return _at(objective, task).deviance
+def _deviances(objective: _Objective, task: tuple[np.ndarray, Solution]) -> np.ndarray:
+    points, near = task
+    if objective.integrated:
+        return np.array([_at(objective, (point, near)).deviance for point in points])
+    return objective.chart.deviances(points, near, objective.schedule)
 
 
 def _descend(objective: _Objective, runner: Runner | None) -> Solution:
     chart = objective.chart
-    runner = runner if runner and chart.sample.n >= _ROWS_WORTH_A_THREAD else Runner(1)
+    n_tasks = min(len(chart.directions), chart.sample.n * len(chart.directions) // _ROWS_IN_A_TASK + 1)
     origin, steps = np.zeros(len(chart.directions)), _DIFFERENCE * np.eye(len(chart.directions))
     best, slope = _at(objective, (origin, chart.origin)), np.inf if len(steps) else 0.0
     if not (first := best.deviance) < np.inf:
@@ -63,7 +68,9 @@ def _descend(objective: _Objective, runner: Runner | None) -> Solution:
         here = _at(objective, (point, best)) if point.any() else best
         if not here.deviance < best.deviance + 1e3:
             return 1e3, np.zeros(len(point))
-        nearby = np.array(runner.map(_deviance_at, objective, [(point + step, here) for step in steps]))
+        tasks = [(points, here) for points in np.array_split(point + steps, n_tasks)]
+        parts = runner.map(_deviances, objective, tasks) if runner else map(partial(_deviances, objective), tasks)
+        nearby = np.concatenate(list(parts))
         gradient = np.nan_to_num((nearby - here.deviance) / _DIFFERENCE - _DIFFERENCE / 2, posinf=0.0)
         gradient[chart.is_at_least(point) & (gradient > 0)] = 0.0
         if here.deviance <= best.deviance:
@@ -71,9 +78,19 @@ def _descend(objective: _Objective, runner: Runner | None) -> Solution:
         return here.deviance - first, gradient
 
     if len(steps):
-        minimize(value_and_gradient, origin, jac=True, method="BFGS", options={"gtol": 0.01, "maxiter": 60})
+        minimize(value_and_gradient, origin, jac=True, method="BFGS", options={"gtol": 0.005, "maxiter": 60})
     ended = remix(chart.sample, best, objective.schedule._replace(moments=True))
     return replace(ended, deviance=best.deviance, converged=bool(best.converged and slope < 0.1))
+
+
+def _climb(sample: Sample, solution: Solution, integrated: bool, runner: Runner | None) -> Solution:
+    reml = solution.mixing.reml
+    for _ in range(2):  # a chart can stop suiting on the way
+        chart = chart_about(sample, solution, fixed=not reml, variances=True)
+        solution = _descend(_Objective(chart, JOINT_MODES if reml else MODES, integrated), runner)
+        if solution.converged:
+            break
+    return solution
 
 
 def is_least_squares(sample: Sample, solution: Solution) -> bool:
@@ -88,22 +105,23 @@ def maximise(sample: Sample, solution: Solution, runner: Runner | None = None) -
 
     Under REML, the fixed effects end at their joint mode with the random ones.
     """
-    exact, reml = is_least_squares(sample, solution), solution.mixing.reml
+    exact = is_least_squares(sample, solution)
     refined = remix(sample, solution, EXACT if exact else _NEAR)
-    if refined.deviance < solution.deviance + 1 or (count_nodes(sample, solution) and refined.deviance < np.inf):
+    if refined.deviance < solution.deviance + 1:
         solution = refined
     # Where rounding shows in the deviance it cannot be differenced, and the groups' parameters are as good as known.
     rounding = sample.n * sample.scales.rounding / solution.variances.min()
     if (exact and solution.converged) or rounding > 1e-13 or sample.is_exact(solution.variances):
         return solution
     nodes = count_nodes(sample, solution)
-    for _ in range(2):  # a chart can stop suiting on the way
-        chart = chart_about(sample, solution, fixed=not reml, variances=True)
-        integrated = 0 < nodes * sample.n <= _MOST_INTEGRATED
-        solution = _descend(_Objective(chart, JOINT_MODES if reml else MODES, integrated), runner)
-        if solution.converged:
-            break
-    return _integrated(sample, solution) if nodes and not integrated else solution
+    affordable = 0 < nodes * sample.n <= _MOST_INTEGRATED
+    if not affordable or sample.is_normal:
+        laplace = _climb(sample, solution, False, runner)
+        solution = _integrated(sample, laplace) if nodes else laplace
+        # Spread over the groups, a correction moves the optimum by about its square over their count.
+        if not affordable or (solution.deviance - laplace.deviance) ** 2 < _NEGLIGIBLE * sample.n_groups:
+            return solution
+    return _climb(sample, solution, True, runner)
 
 
 def restrict(sample: Sample, solution: Solution, runner: Runner | None = None) -> Solution:

@@ -176,29 +176,29 @@ def run(sample: Sample, programs: Programs, mixing: Mixing, schedule: Schedule, 
 
 
 @lru_cache(maxsize=4096)
-def _program(tree: Tree, order: tuple[int, ...]) -> Programs:
+def _program(tree: Tree, order: tuple[int, ...], count: int) -> Programs:
     moved = {("p", old): ("p", new) for new, old in enumerate(order) if old != new}
-    return pack([substitute(tree, moved) if moved else tree])
+    return pack([substitute(tree, moved) if moved else tree] * count)
 
 
 def stage(
-    sample: Sample, tree: Tree, mixing: Mixing, start: np.ndarray | Solution, warm: bool
+    sample: Sample, tree: Tree, mixing: Mixing, start: np.ndarray | Solution, warm: bool, count: int = 1
 ) -> tuple[Programs, State]:
-    """Put one structure and its start in the kernel's order; if ``warm``, with the start's variances."""
+    """Put ``count`` copies of a structure and its start in the kernel's order; if ``warm``, with its variances."""
     theta = start.group_modes if isinstance(start, Solution) else start
     arrangement = arrange(sample, mixing, theta.shape[1])
-    state = new_state(sample, mixing, theta[None, :, arrangement.order])
+    state = new_state(sample, mixing, theta[None, :, arrangement.order].repeat(count, axis=0))
     if isinstance(start, Solution):
-        state.fixed[0] = start.fixed[arrangement.order]
+        state.fixed[:] = start.fixed[arrangement.order]
         if state.coefficients.size:
             effects = [each[:, own].ravel() for each, own in zip(start.crossed, arrangement.crossed, strict=True)]
-            state.coefficients[0] = np.concatenate([*effects, start.linear])
+            state.coefficients[:] = np.concatenate([*effects, start.linear])
         spread = (start.shapes if start.mixing.variance == mixing.variance else state.shapes[0])[SPREAD]
-        state.shapes[0], state.shapes[0, SPREAD] = start.shapes, spread
-        state.variances[0] = start.variances
+        state.shapes[:], state.shapes[:, SPREAD] = start.shapes, spread
+        state.variances[:] = start.variances
         if warm:
-            state.factors[0] = start.factors
-    return _program(tree, tuple(arrangement.order.tolist())), state
+            state.factors[:] = start.factors
+    return _program(tree, tuple(arrangement.order.tolist()), count), state
 
 
 def solve_with_work(

@@ -10,11 +10,10 @@ from itertools import product
 import numpy as np
 from scipy.special import logsumexp
 
-from mlsr.core.mixed import HELD, Schedule, State
+from mlsr.core.mixed import HELD, Schedule
 from mlsr.fitting.algebra import square_root
 from mlsr.fitting.mixed import Solution, condition, run, stage
 from mlsr.fitting.sample import Sample
-from mlsr.fitting.separate import take
 from mlsr.fitting.shapes import likelihood_of
 
 # Nodes along each axis, for one, two, three and four varying parameters; more under heavy tails.
@@ -26,8 +25,10 @@ def count_nodes(sample: Sample, solution: Solution) -> int:
     """Count the nodes that a model is integrated on: none if Laplace's approximation serves, or has to."""
     mixing, q = solution.mixing, len(solution.mixing.varying)
     likelihood = likelihood_of(sample, mixing.variance)
-    rough = sample.family.quadrature or likelihood.inflated or (likelihood.scaled and not likelihood.quadratic)
+    rough = sample.family.quadrature or (likelihood.scaled and not likelihood.quadratic)
     possible = not sample.crossed and 0 < q <= len(_NODES) and not mixing.reml
+    if possible and likelihood.inflated:  # the engine's determinant leaves out a group's negative curvature
+        rough = bool((np.einsum("gkk->gk", condition(sample, solution, False, False).present.crosses)[:, :q] < 0).any())
     return _along_an_axis(sample, q) ** q if rough and possible else 0
 
 
@@ -51,15 +52,14 @@ def correction(sample: Sample, solution: Solution) -> float:
     crosses, spreads = work.present.crosses, square_root(work.linearised.posterior.spreads[-1 - sample.n_groups : -1])
     roots = np.triu(work.linearised.messages.roots[:, :q, :q])
     curvature = roots.swapaxes(1, 2) @ roots
-    programs, start = stage(sample, solution.tree, solution.mixing, solution, warm=True)
     (nodes, log_weights), means = _grid(_along_an_axis(sample, q), q), np.full(sample.n_groups, -np.inf)
-    batch = _CELLS // (start.modes.size + start.coefficients.size) + 1
+    batch = _CELLS // (solution.modes.size + solution.linear.size) + 1
     for first in range(0, len(nodes), batch):
         moves = np.einsum("gjk,nk->ngj", spreads, nodes[first : first + batch])
-        state = State(*(each.repeat(len(moves), axis=0) for each in start))
-        state.modes[:] = work.present.modes
-        state.modes[:, :, :q] += moves
-        run(sample, take(programs, np.zeros(len(moves), int)), solution.mixing, Schedule(HELD, 0, 0, 0.0), state)
+        programs, state = stage(sample, solution.tree, solution.mixing, solution, warm=True, count=len(moves))
+        state.modes[:, -sample.n_groups :] = work.present.modes
+        state.modes[:, -sample.n_groups :, :q] += moves
+        run(sample, programs, solution.mixing, Schedule(HELD, 0, 0, 0.0), state)
         expected = crosses[:, -1, -1] + (
             (np.einsum("gjk,ngk->ngj", curvature, moves) - 2 * crosses[:, :q, -1]) * moves
         ).sum(2)

@@ -88,14 +88,14 @@ def _gradient(chart: Chart, point: np.ndarray) -> tuple[np.ndarray, Solution, Wo
     posterior, quadratic = work.linearised.posterior, likelihood_of(sample, origin.mixing.variance).quadratic
     scatters = work.present.crosses[:, -1, -1] if quadratic else work.present.scatters
     slopes = [
-        np.zeros(chart.cuts[1]),
+        np.zeros(chart.cuts[2]),
         2 * ((posterior.information - posterior.scatter) @ here.factors).ravel(),
         np.bincount(chart.classes, sample.sizes - posterior.degrees - scatters / here.variances) * sample.family.scaled,
     ]
-    gradient = chart.directions[:, : chart.cuts[-1]] @ np.nan_to_num(np.concatenate(slopes))
-    for axis in np.flatnonzero(chart.directions[:, chart.cuts[-1] :].any(axis=1)):
+    gradient = chart.directions[:, : chart.cuts[-2]] @ np.nan_to_num(np.concatenate(slopes))
+    for axis in np.flatnonzero(chart.directions[:, chart.cuts[-2] :].any(axis=1)):
         step = _DIFFERENCE * (np.arange(len(point)) == axis)
-        above, below = (remix(sample, chart.move(point + side, here), JOINT_MODES).deviance for side in (step, -step))
+        above, below = chart.deviances(point + np.array([step, -step]), here, JOINT_MODES)
         gradient[axis] = (above - below) / (2 * _DIFFERENCE)
     return gradient, here, work
 
@@ -108,7 +108,7 @@ def _slopes(sample: Sample, restricted: Solution, parts: Split, fixed: np.ndarra
     A shape at its limit counts as known.
     """
     chart = chart_about(sample, restricted, fixed=False, variances=True)
-    shapes, limits = chart.directions[:, chart.cuts[-1] :], chart.limits
+    shapes, limits = chart.directions[:, chart.cuts[-2] :], chart.limits
     room = np.minimum(restricted.shapes - limits.least, limits.most - restricted.shapes)
     chart = replace(chart, directions=chart.directions[(2 * _DIFFERENCE * shapes <= room).all(axis=1)])
 

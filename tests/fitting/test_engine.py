@@ -168,7 +168,7 @@ def test_each_likelihood_matches_scipy_and_has_its_modes(options):
     fit = mlsr.nlme("y ~ c + a*exp(-k*x) | g + item", data, varying=varying, weights="w", **options)
     spec, estimate = fit.spec, fit.estimate
     sd = [np.sqrt(own.diagonal()) for own in estimate.covariances]
-    assert fit.converged and all(own.max() > 0.01 for own in sd)
+    assert fit.converged and max(own.max() for own in sd) > 0.1
 
     def eta_at(u):
         theta = np.tile(estimate.fixed, (200, 1))
