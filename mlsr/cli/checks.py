@@ -55,7 +55,7 @@ def check_last_row(table: pd.DataFrame, uses: Uses) -> None:
         return
     for name, values in table.items():
         last, above = values.iloc[-1], values.iloc[:-1]
-        if isinstance(last, str) and _TOTAL.fullmatch(last) and not above.isin([last]).any():
+        if isinstance(last, str) and _TOTAL.fullmatch(last.strip()) and not above.isin([last]).any():
             sign = f"it says {last!r}"
         elif name in uses.measures and kind_of(values) == "number" and _ends_in_its_sum(numbers(values)):
             sign = f"its {name!r} is the sum of those above"

@@ -11,13 +11,14 @@ import pandas as pd
 import mlsr
 from mlsr.cli import checks
 from mlsr.cli.arguments import Dialect
-from mlsr.cli.delimited import as_csv
+from mlsr.cli.delimited import as_csv, as_text
 from mlsr.cli.files import OTHER_FORMATS, Source, read_source
 from mlsr.cli.uses import Uses, uses_of
 from mlsr.cli.values import Converter
 from mlsr.errors import MlsrError
 from mlsr.formula import Encoder
 from mlsr.formula.table import column
+from mlsr.formula.transforms import leaves
 from mlsr.output import write_figure, write_file
 
 _SHARED = ("family", "weights", "missing", "seed", "n_jobs")
@@ -66,6 +67,8 @@ def predict(arguments: Namespace) -> None:
     known = {name: labels for each in fits for name, labels in _labels_by_column(each.model.encoder).items()}
     converter = Converter(source := _source(arguments))
     inputs = {*(name for each in fits for name in each.model.encoder.inputs()), *_given(arguments, "weights").values()}
+    if arguments.interval == "prediction" and arguments.weights is None:
+        inputs |= _weight_columns(fits[0].model.encoder)
     table = converter.table(Uses(measures=inputs - known.keys()))
     for name in known.keys() & source.names:
         column(table, name)  # refuses a repeated name
@@ -74,7 +77,11 @@ def predict(arguments: Namespace) -> None:
     found = found.to_frame("fit") if isinstance(found, pd.Series) else found
     while found.columns.isin(table.columns).any():
         found = found.add_prefix("predicted_")
-    _write(arguments.output, as_csv(pd.concat([source.cells, found], axis=1)))
+    # One file has one convention, and spreadsheets that use decimal commas expect semicolons.
+    if commas := converter.decimal_mark() == ",":
+        found = found.apply(lambda values: [text.replace(".", ",") for text in as_text(values)])
+    separator = ";" if commas or source.separator == ";" else ","
+    _write(arguments.output, as_csv(pd.concat([source.cells, found], axis=1), separator))
 
 
 def levels(arguments: Namespace) -> None:
@@ -144,6 +151,13 @@ def _table(source: Source, uses: Uses) -> pd.DataFrame:
 def _labels_by_column(encoder: Encoder) -> dict[str, pd.Index]:
     every = (*encoder.levels, *encoder.factors, *(centre.groups for centre in encoder.centres))
     return {name: labels.index.unique(level=name) for labels in every for name in labels.columns}
+
+
+def _weight_columns(encoder: Encoder) -> set[str]:
+    """Name the columns from which new rows take their weights or trials, as the fitted ones did."""
+    response = encoder.response
+    counts = response.recipes if len(response.recipes) == 2 else ()
+    return set(filter(None, [response.weights, *(leaf[1] for recipe in counts for leaf in leaves(recipe))]))
 
 
 def _check_outputs(arguments: Namespace, *options: str) -> None:

@@ -97,7 +97,7 @@ def _numbered(table: pd.DataFrame, dialect: Dialect) -> Source:
     return Source(table.set_axis(pd.RangeIndex(1, len(table) + 1, name="row")), False, None, dialect)
 
 
-def _under_header(path: str, records: dict[int, list[str]], separator: str | None, dialect: Dialect) -> Source:
+def _under_header(path: str, records: delimited.Records, separator: str | None, dialect: Dialect) -> Source:
     for line in list(records)[::-1][: dialect.skip_footer or 0]:
         del records[line]
     if len(records) < 2:

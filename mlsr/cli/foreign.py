@@ -8,13 +8,14 @@ from typing import Any
 import pandas as pd
 
 from mlsr.cli.arguments import Dialect
+from mlsr.cli.delimited import Records
 from mlsr.errors import DataError, MlsrWarning
 from mlsr.formula.table import EXACT_IN_FLOAT, as_frame, listing
 
 WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 
 
-def read_sheet(path: str, dialect: Dialect) -> dict[int, list[str]]:
+def read_sheet(path: str, dialect: Dialect) -> Records:
     """Return the cells of each row that is not blank, as text, by the row's number."""
     with pd.ExcelFile(path, engine="calamine") as book:
         names = book.sheet_names

@@ -41,8 +41,9 @@ def uses_of(
     parts = split(formula, columns)
     nodes = [node for text in (formula, *terms) for node in parse(text).walk()]
     dots = [node for node in nodes if node.kind == "-" and any(part.kind == "dot" for part in node.children[0].walk())]
-    removed = {node.children[1].value for node in dots}
-    named = {*options, *(node.value for node in nodes if node.kind == "name")} - removed
+    taken_out = [node.children[1] for node in dots]
+    removed = {node.value for node in taken_out}
+    named = {*options, *(node.value for node in nodes if node.kind == "name" and id(node) not in map(id, taken_out))}
     labels = set(label_columns(formula))
     categories = {name for node in nodes if node.calls(*CATEGORICAL) for name in node.names()}
     others = set(columns) - named - removed

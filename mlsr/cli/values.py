@@ -2,11 +2,14 @@
 
 import re
 from collections.abc import Collection
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, field
 from functools import cached_property, partial
-from typing import Any, NoReturn
+from itertools import compress
+from typing import Any, NamedTuple, NoReturn
 from unicodedata import normalize
 
+import numpy as np
 import pandas as pd
 
 from mlsr.cli.arguments import MISSING
@@ -17,26 +20,51 @@ from mlsr.errors import DataError
 from mlsr.formula.table import kind_of, mostly_numbers, non_numbers, spells_numbers
 
 _TRUTHS = {"true": True, "false": False}
-_WHOLE = re.compile(r"[-+]?[0-9]{1,100}")
-_PLAIN = re.compile(r"[-+]?(([0-9]+\.?[0-9]*|\.[0-9]+)(e[-+]?[0-9]+)?|inf|infinity)", re.IGNORECASE)
+_PADDED = re.compile(r"0[0-9]")
 _PLAIN_LABEL = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?")
 _COULD_BE_THOUSANDS = re.compile(r"[-+]?[1-9][0-9]{0,2}[.,][0-9]{3}")
 
-# A column's distinct cells that are not missing, each with its number if it is one.
-Readings = dict[str, float | None]
+# Longer whole numbers could overflow a float.
+_MOST_DIGITS = 100
 
 
-def _number(text: str) -> float | None:
-    """Read a plain number; a whole one stays exact, however long."""
-    if "." not in text and _WHOLE.fullmatch(text):
-        return int(text)
-    return float(text) if _PLAIN.fullmatch(text) else None
+class _Column(NamedTuple):
+    """The cells that are not missing: their places in the file, their texts, and their numbers if all are such."""
+
+    index: pd.Index
+    texts: list[str]
+    numbers: list[Any] | None
+
+    def decimal_marks(self) -> dict[str, bool]:
+        """List the marks in a column of numbers, each with whether it is certain not to mark thousands."""
+        joined = "".join(self.texts) if self.numbers else ""
+        return {
+            mark: not all(_COULD_BE_THOUSANDS.fullmatch(text) for text in self.texts if mark in text)
+            for mark in ".,"
+            if mark in joined
+        }
+
+    def loses_labels(self, is_label: bool) -> bool:
+        """Tell whether reading it as numbers would change a group's label, or merge codes such as 007 and 7."""
+        if self.numbers is None or (is_label and not all(map(_PLAIN_LABEL.fullmatch, set(self.texts)))):
+            return True
+        are_codes = is_label or (_are_whole(self.numbers) and any(map(_PADDED.match, self.texts)))
+        return are_codes and len(set(self.numbers)) < len(set(self.texts))
 
 
-def _decimal_marks(readings: Readings) -> dict[str, bool]:
-    """List the marks in a column of numbers, each with whether it is certain not to mark thousands."""
-    marked = {} if None in readings.values() else {mark: [text for text in readings if mark in text] for mark in ".,"}
-    return {mark: not all(map(_COULD_BE_THOUSANDS.fullmatch, texts)) for mark, texts in marked.items() if texts}
+def _numbers(texts: list[str]) -> list[Any] | None:
+    """Read plain numbers, all or none. If all are whole, they stay exact."""
+    joined = "".join(texts)
+    # Python also reads 1_000, nan and the digits of other scripts.
+    if joined.isascii() and not any(sign in joined for sign in "_aA"):
+        for kind in (int, float) if "." not in joined and max(map(len, texts), default=0) <= _MOST_DIGITS else (float,):
+            with suppress(ValueError):
+                return list(map(kind, texts))
+    return None
+
+
+def _are_whole(numbers: list[Any]) -> bool:
+    return not numbers or isinstance(numbers[0], int)
 
 
 @dataclass(frozen=True)
@@ -44,11 +72,16 @@ class Converter:
     """Gives the columns of a file their types."""
 
     source: Source
+    _columns: dict[int, _Column] = field(default_factory=dict)
 
     def table(self, uses: Uses) -> pd.DataFrame:
-        """Convert every column that has a name."""
+        """Return the columns that have names, with those converted that a command reads."""
         convert = self._from_text if self.source.is_text else self._from_typed
-        columns = [convert(place, uses).rename(name) for place, name in enumerate(self.source.names) if name]
+        columns = [
+            (convert(place, uses) if name in uses else self.source.cells.iloc[:, place]).rename(name)
+            for place, name in enumerate(self.source.names)
+            if name
+        ]
         if not columns:
             raise DataError("The table has no named column.")
         return pd.concat(columns, axis=1)
@@ -68,12 +101,22 @@ class Converter:
             text = cell if cell in spelt else stripped(cell)
             if text in spelt:
                 return spelt[text]
-            number = _TRUTHS.get(text.lower(), self._read(text))
+            number = _TRUTHS.get(text.lower(), self._number(text))
             return None if number in self._missing_numbers else numeric.get(number, text)
 
         cells = as_text(self.source.cells.iloc[:, self.source.names.index(name)])
         found = {cell: label_of(cell) for cell in set(cells)}
         return pd.Series([found[cell] for cell in cells], self.source.cells.index, dtype=object)
+
+    def decimal_mark(self) -> str:
+        """Return the decimal mark of a delimited file; for any other, a point."""
+        if self._given_decimal or not self.source.separator:
+            return self._given_decimal or "."
+        return "," if (self.source.separator == ";" or self._shows(",")) and not self._shows(".") else "."
+
+    @cached_property
+    def _given_decimal(self) -> str | None:
+        return self.source.dialect.decimal or {".": ",", ",": "."}.get(self.source.dialect.thousands or "")
 
     @cached_property
     def _missing(self) -> Collection[str]:
@@ -82,34 +125,43 @@ class Converter:
 
     @cached_property
     def _missing_numbers(self) -> set[float]:
-        numbers = (_number(mark) if _PLAIN.fullmatch(mark) else self._read(mark) for mark in self._missing)
-        return {number for number in numbers if number is not None}
+        return {number for mark in self._missing for number in _numbers([mark]) or self._read([mark]) or ()}
 
-    @cached_property
-    def _readings(self) -> list[Readings]:
-        def read(values: pd.Series) -> Readings:
-            texts = dict.fromkeys(map(stripped, values.tolist()))
-            numbers = ((text, self._read(text)) for text in texts if text not in self._missing)
-            return {text: number for text, number in numbers if number not in self._missing_numbers}
+    def _column(self, place: int) -> _Column:
+        if place not in self._columns:
+            cells = self.source.cells.iloc[:, place]
+            texts, gaps = list(map(stripped, cells.tolist())), set(self._missing)
+            if self._missing_numbers:
+                spelt = list(set(texts) - gaps)
+                numbers = zip(spelt, self._read(spelt) or map(self._number, spelt), strict=True)
+                gaps.update(text for text, number in numbers if number in self._missing_numbers)
+            kept = ~np.fromiter(map(gaps.__contains__, texts), bool)
+            texts = list(compress(texts, kept.tolist()))
+            self._columns[place] = _Column(cells.index[kept], texts, self._read(texts))
+        return self._columns[place]
 
-        return [read(values) for _, values in self.source.cells.items()]
+    def _shows(self, mark: str) -> bool:
+        """Tell whether some column, read or not, shows a mark to be the decimal one."""
+        columns = enumerate(values for _, values in self.source.cells.items())
+        marked = (place for place, values in columns if mark in "".join(values.tolist()))
+        return any(self._column(place).decimal_marks().get(mark) for place in marked)
 
-    def _read(self, text: str) -> float | None:
-        """Read a number with the marks that the options give. Without them, a point or a comma marks decimals."""
-        decimal, thousands = self.source.dialect.decimal, self.source.dialect.thousands
-        if decimal is None and thousands is None:
-            return _number(text.replace(",", "."))
-        decimal = decimal or ("," if thousands == "." or ("," in text and thousands != ",") else ".")
+    def _read(self, texts: list[str]) -> list[Any] | None:
+        """Read numbers with the marks that the options give. Without them, a point or a comma marks decimals."""
+        decimal, thousands = self._given_decimal, self.source.dialect.thousands
         if thousands is not None:
-            mark = r"\s" if thousands == " " else re.escape(thousands)
-            if re.fullmatch(rf"[-+]?\d{{1,3}}({mark}\d{{2,3}})*{mark}\d{{3}}({re.escape(decimal)}\d*)?", text):
-                text = re.sub(mark, "", text)
-        return None if decimal != "." and "." in text else _number(text.replace(decimal, "."))
+            mark, point = r"\s" if thousands == " " else re.escape(thousands), re.escape(decimal or ".,")
+            grouped = re.compile(rf"[-+]?\d{{1,3}}({mark}\d{{2,3}})*{mark}\d{{3}}([{point}]\d*)?")
+            texts = [re.sub(mark, "", text) if grouped.fullmatch(text) else text for text in texts]
+        if decimal not in (None, ".") and "." in "".join(texts):
+            return None
+        return _numbers([text.replace(decimal or ",", ".") for text in texts])
+
+    def _number(self, text: str) -> float | None:
+        return (self._read([text]) or [None])[0]
 
     def _from_typed(self, place: int, uses: Uses) -> pd.Series:
         name, values = self.source.names[place], self.source.cells.iloc[:, place]
-        if name not in uses:
-            return values
         gaps = values.isin([*self._missing, *self._missing_numbers])
         if gaps.any():
             values = (values if kind_of(values) == "category" else values.astype(object)).mask(gaps)
@@ -118,42 +170,39 @@ class Converter:
         return values
 
     def _from_text(self, place: int, uses: Uses) -> pd.Series:
-        name, readings, cells = self.source.names[place], self._readings[place], self.source.cells.iloc[:, place]
+        name, column = self.source.names[place], self._column(place)
 
-        def column(meanings: dict[str, Any], dtype: Any) -> pd.Series:
-            return pd.Series(list(map(meanings.get, map(stripped, cells.tolist()))), cells.index, dtype=dtype)
+        def filled(values: list[Any], dtype: Any) -> pd.Series:
+            return pd.Series(values, column.index, dtype=dtype).reindex(self.source.cells.index)
 
-        if readings and all(text.lower() in _TRUTHS for text in readings):
-            return column({text: _TRUTHS[text.lower()] for text in readings}, "boolean")
-        if None in readings.values() or _loses_labels(readings, name in uses.labels):
-            texts = column({text: text for text in readings}, object)
-            unread = [text for text, number in readings.items() if number is None]
-            if unread and name in uses.measures and (mostly_numbers(texts) or spells_numbers(texts)):
-                self._refuse_text(place, unread[0])
+        if column.texts and all(text.lower() in _TRUTHS for text in column.texts):
+            return filled([_TRUTHS[text.lower()] for text in column.texts], "boolean")
+        if column.numbers is None or column.loses_labels(name in uses.labels):
+            texts = filled(column.texts, object)
+            if column.numbers is None and name in uses.measures and (mostly_numbers(texts) or spells_numbers(texts)):
+                self._refuse_text(place, next(text for text in column.texts if self._number(text) is None))
             return texts
-        if name in uses and name not in uses.labels:
-            self._check_marks(name, readings)
-        if not all(isinstance(number, int) for number in readings.values()):
-            return column(readings, float)
-        whole = column(readings, object)
-        return whole if whole.isna().any() else whole.infer_objects()
+        if name not in uses.labels and not self._given_decimal:
+            self._check_marks(name, column)
+        if not _are_whole(column.numbers):
+            return filled(column.numbers, float)
+        whole = filled(column.numbers, object)
+        return whole.where(whole.notna(), None) if whole.hasnans else whole.infer_objects()
 
-    def _check_marks(self, name: str, readings: Readings) -> None:
+    def _check_marks(self, name: str, column: _Column) -> None:
         """Refuse a number such as 1,250 or 1.015, unless the rest of the file shows what its mark means."""
-        dialect, separator = self.source.dialect, self.source.separator
-        if dialect.decimal is not None or dialect.thousands in (".", ","):
-            return
-        marks = _decimal_marks(readings)
+        marks, separator = column.decimal_marks(), self.source.separator
         for mark, certain in marks.items():
             # A workbook stores its numbers without marks, so a point there is always a decimal one.
             if (certain and len(marks) == 1) or (mark == "." and (certain or separator is None)):
                 continue
-            shown = {each for column in self._readings for each, sure in _decimal_marks(column).items() if sure}
+            shown = set(filter(self._shows, ".,"))
             # Semicolons are what spreadsheets write where the decimal mark is a comma.
             if len(marks) > 1 or (shown or (set() if separator == ";" else {"."})) != {mark}:
                 remedy = "Name the file's decimal mark with --decimal, and its mark between thousands with --thousands."
+                example = next(text for text in column.texts if mark in text)
                 raise DataError(
-                    f"The {'point' if mark == '.' else 'comma'} in {next(text for text in readings if mark in text)!r} "
+                    f"The {'point' if mark == '.' else 'comma'} in {example!r} "
                     f"(column {name!r}) could mark decimals or thousands. {remedy if separator else 'Store a number.'}"
                 )
 
@@ -176,11 +225,3 @@ class Converter:
             f"The column {name!r} must hold numbers, but {cells.index.name} {at} has {text!r}. {remedy} If all its "
             "values are labels, put it in C()."
         )
-
-
-def _loses_labels(readings: Readings, is_label: bool) -> bool:
-    """Tell whether reading a column as numbers would change a group's label, or merge codes such as 007 and 7."""
-    merges = len(set(readings.values())) < len(readings)
-    if is_label:
-        return merges or not all(map(_PLAIN_LABEL.fullmatch, readings))
-    return merges and all(map(_WHOLE.fullmatch, readings)) and any(re.match(r"0\d", text) for text in readings)

@@ -66,6 +66,24 @@ def test_doubt_in_an_unused_column_stops_nothing(fit):
     assert fit(TABLE.assign(price="1,250", note="?", share=TABLE.z.map("{}%".format))) == fit(TABLE)
 
 
+def test_a_column_taken_out_of_the_dot_may_be_named_again(fit):
+    assert "log(z)" in fit(TABLE, formula="Reaction ~ . - z + log(z) | Subject")
+
+
+@pytest.mark.parametrize(
+    ("formula", "options"),
+    [("Reaction ~ Days | Subject", {"weights": "z"}), ("cbind(k, z - k) ~ Days | Subject", {"family": "binomial"})],
+)
+def test_new_rows_bring_their_weights_or_trials(run, formula, options):
+    table = TABLE.assign(k=(TABLE.Reaction // 20).astype(int), z=TABLE.z + 0.0)
+    model = mlsr.rism(formula, table, **options)
+    model.save("model.json")
+    table.to_csv("new.csv", sep=";", decimal=",")
+    output = run("predict", "model.json", "new.csv", "--interval", "prediction").out
+    found = pd.read_csv(io.StringIO(output), sep=";", decimal=",")
+    np.testing.assert_allclose(found.upper, model.predict(table, interval="prediction").upper)
+
+
 def test_a_missing_code_with_a_decimal_comma(fit):
     table = TABLE.assign(Reaction=TABLE.Reaction.mask(TABLE.index == 5))
     assert fit(table.fillna(-999).to_csv(sep=";", decimal=",", float_format="%.4f"), "--na", "-999") == fit(table)
@@ -136,9 +154,29 @@ def test_what_predict_writes_can_be_predicted_again(run, tmp_path):
     model.save("model.json")
     table.assign(Days=table.Days + 0.5).to_csv("new.csv", sep=";", decimal=",")
     run("predict", "model.json", "new.csv", "-o", "once.csv")
-    found = pd.read_csv(io.StringIO(run("predict", "model.json", "once.csv").out), keep_default_na=False)
-    assert list(found.f[:3]) == ["-1", "'=a", "NA"] and found.Days[0] == "0,5"
+    twice = run("predict", "model.json", "once.csv").out
+    found = pd.read_csv(io.StringIO(twice), sep=";", decimal=",", keep_default_na=False)
+    assert list(found.f[:3]) == ["-1", "'=a", "NA"] and found.Days[0] == 0.5 and found.fit.equals(found.predicted_fit)
     np.testing.assert_allclose(found.predicted_fit, model.predict(table.assign(Days=table.Days + 0.5)))
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "start"),
+    [
+        ("Days;note\n2,50;a, b\n", [], "Days;note;fit\n2,50;a, b;277,57"),
+        ("Days;note\n2;a\n", [], "Days;note;fit\n2;a;272,33"),
+        ("Days;note\n2.50;a\n", [], "Days;note;fit\n2.50;a;277.57"),
+        ("Days\tnote\n2,500\ta\n", ["--decimal", ","], "Days;note;fit\n2,500;a;277,57"),
+        ("Days\ta;b\n2.50\ta\n", [], '"Days","a;b","fit"\n2.50,a,277.57'),
+        ('Days,a,b\n2.50, "x, y", z\n', [], 'Days,a,b,fit\n2.50,"x, y", z,277.57'),
+    ],
+)
+def test_predictions_are_written_in_the_convention_of_the_file(run, tmp_path, text, options, start):
+    mlsr.rism("Reaction ~ Days | Subject", SLEEP).save("model.json")
+    (tmp_path / "new.csv").write_text(text)
+    run("predict", "model.json", "new.csv", "--population", "-o", "once.csv", *options)
+    assert (tmp_path / "once.csv").read_text().startswith(start)
+    assert run("predict", "model.json", "once.csv", "--population").out.count(start[-6:]) == 2
 
 
 def test_a_label_is_found_however_its_accent_is_stored(run):
@@ -170,7 +208,7 @@ def test_predict_passes_every_cell_through(run, tmp_path, rows, separator, quoti
         csv.writer(file, delimiter=separator, quoting=quoting).writerows(given)
     run("predict", "model.json", "new.csv", "-o", "out.csv")
     with open("out.csv", encoding="utf-8", newline="") as file:
-        found = list(csv.reader(file))
+        found = list(csv.reader(file, delimiter=";" if separator == ";" else ","))
     for before, after in zip(given, found, strict=True):
         for cell, written in zip(before, after[:-1], strict=True):
             may_be_formula = len(cell) > 1 and cell[0] in "=+-@" and not cell[1:].replace(".", "", 1).isdecimal()
