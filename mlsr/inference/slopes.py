@@ -4,7 +4,8 @@ A predictor is a column of the table, however many terms read it: ``x`` in ``log
 """
 
 import warnings
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping
 
 import numpy as np
 import pandas as pd
@@ -18,10 +19,13 @@ from mlsr.inference import tables, variance
 from mlsr.inference.model import Model, innermost
 from mlsr.inference.predict import Points
 from mlsr.structures import program
-from mlsr.structures.tree import columns
+from mlsr.structures.tree import Tree, columns, parameters, renumber
 
 # The differencing step, in standard errors: small enough for any curve, and far above rounding error.
 STEP = 1e-4
+# That for the bend of a link, whose scale is 1.
+LINK_STEP = 1e-5
+ZERO = ("c", 0.0)
 
 
 @np.errstate(all="ignore")
@@ -40,15 +44,16 @@ def average_slopes(
     """
     names = _predictors(model)
     usable = points.complete & points.estimable
-    if usable.any():
+    while usable.any():
         rows = _Rows(model, points, inputs, usable, scale)
-        usable[usable] = np.isfinite(rows.mean(rows.x)[0] + sum(rows.slopes(list(names))))
-    if not usable.any():
+        estimate, gradient, finite = rows.averages(list(names), uncertainty)
+        if finite.all():
+            break
+        usable[usable] = finite
+    else:
         raise DataError("No row is complete and has a finite slope. Give rows inside the equation's domain.")
     if left_out := np.count_nonzero(points.complete & ~usable):
         warnings.warn(f"The averages leave out {n_rows(left_out)} without a finite, estimable slope.", MlsrWarning, 4)
-    rows = _Rows(model, points, inputs, usable, scale)
-    estimate, gradient = rows.averages(list(names), uncertainty)
     codes = np.repeat(rows.codes, len(names), axis=1)
     error = variance.of_estimates(model, uncertainty, gradient, codes)
     if scale == "response":
@@ -77,85 +82,146 @@ def _is_number(predictor: Recipe) -> bool:
     return predictor[0] in LEAVES and predictor[0] != "is"
 
 
+def _without(tree: Tree, zeros: Collection[int]) -> Tree:
+    """Drop the products of a parameter and a column of zeros, which is nearly all that a large factor adds."""
+    if tree[0] in ("x", "p", "c"):
+        return tree
+    if tree[0] == "mul" and tree[1][0] == "p" and tree[2][0] == "x":
+        return ZERO if tree[2][1] in zeros else tree
+    if tree[0] == "add":
+        return _plus(_without(tree[1], zeros), _without(tree[2], zeros))
+    return (tree[0], *[_without(child, zeros) for child in tree[1:]])
+
+
+def _terms_with(tree: Tree, wanted: set[int]) -> Tree:
+    """Keep the terms of a sum that read some columns."""
+    if tree[0] == "add":
+        return _plus(_terms_with(tree[1], wanted), _terms_with(tree[2], wanted))
+    return tree if columns(tree) & wanted else ZERO
+
+
+def _plus(left: Tree, right: Tree) -> Tree:
+    return right if left is ZERO else left if right is ZERO else ("add", left, right)
+
+
 class _Rows:
     """Rows in cells: their innermost groups, or one cell for all. ``codes`` and ``theta`` are those of the cells."""
 
     def __init__(
         self, model: Model, points: Points, inputs: Mapping[Recipe, np.ndarray], kept: np.ndarray, scale: str
     ) -> None:
-        self.model, self.scale, self.x = model, scale, points.x[:, kept]
+        self.model, self.scale, self.x = model, scale, points.x.compress(kept, axis=1)
         self.inputs = {leaf: values[kept] for leaf, values in inputs.items()}
         present, self.cells, self.sizes = np.unique(innermost(points.codes)[kept], False, True, True)
         self.codes = model.population(1) if present[0] < 0 else model.lineage(model.n_levels - 1, present)
         self.theta = model.working(model.departures(self.codes))
-        self.recipes = {column: model.encoder.recipes[column] for column in sorted(columns(model.estimate.tree))}
+        self.natural, self.recipes = model.estimate.natural(self.theta), model.encoder.recipes
+        # The columns of the equation that each leaf, or each comparison, goes into.
+        self.readers: dict[Recipe, list[int]] = defaultdict(list)
+        for column in sorted(columns(model.estimate.tree)):
+            for part in {self.recipes[column], *leaves(self.recipes[column])}:
+                self.readers[part].append(column)
 
-    def slopes(self, predictors: list[Recipe]) -> list[np.ndarray]:
-        """Return each predictor's slope in every row."""
-        numbers = [predictor for predictor in predictors if _is_number(predictor)]
-        found = dict(zip(numbers, self._derivatives(numbers, self.theta), strict=True))
-        return [found[each] if each in found else self._contrast(each)[0] for each in predictors]
+    def averages(self, predictors: list[Recipe], uncertainty: Uncertainty) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Return the mean slopes, cell by cell, and their ``(p, n_cells * n_predictors)`` gradients.
 
-    def averages(self, predictors: list[Recipe], uncertainty: Uncertainty) -> tuple[np.ndarray, np.ndarray]:
-        """Return the mean slopes, cell by cell, and their ``(p, n_cells * n_predictors)`` gradients."""
+        Also mark the rows in which the curve and all slopes are finite.
+        """
         n_cells, p = self.theta.shape
-        estimate, gradient = np.empty((n_cells, len(predictors))), np.empty((p, n_cells, len(predictors)))
-        places = [j for j, predictor in enumerate(predictors) if _is_number(predictor)]
-        for j in sorted(set(range(len(predictors))) - set(places)):
-            change, moves, estimable = self._contrast(predictors[j])
-            change, moves = np.where(estimable, change, np.nan), np.where(estimable, moves, np.nan)
-            estimate[:, [j]], gradient[:, :, j] = self._average([change]), self._average(moves).T
-        if numbers := [predictors[j] for j in places]:
-            estimate[:, places] = self._average(self._derivatives(numbers, self.theta))
-            se = tables.working_errors(self.model, uncertainty, self.codes)[0]
-            steps = STEP * se + 1e-9 * np.abs(self.theta) + 1e-300
-            for k, axis in enumerate(np.eye(p)):
-                up, down = (self._derivatives(numbers, self.theta + np.where(axis, d, 0)) for d in (steps, -steps))
-                gradient[k][:, places] = self._average(up - down) / (2 * steps[:, [k]])
-        return estimate.ravel(), gradient.reshape(p, estimate.size)
+        estimate, gradient = np.empty((n_cells, len(predictors))), np.zeros((p, n_cells, len(predictors)))
+        eta, moves = self._equation(self.model.estimate.tree, self.x)
+        finite = np.isfinite(self._mean(eta))
+        if places := [j for j, predictor in enumerate(predictors) if _is_number(predictor)]:
+            slopes, gradient[:, :, places] = self._slopes([predictors[j] for j in places], eta, moves, uncertainty)
+            estimate[:, places] = self._average(slopes)
+            finite &= np.isfinite(slopes).all(axis=0)
+        for j, change, moves, estimable in self._contrasts(predictors):
+            estimate[:, [j]] = self._average([np.where(estimable, change, np.nan)])
+            gradient[list(moves), :, j] = self._average(list(moves.values())).T
+            gradient[:, self.cells[~estimable], j] = np.nan
+            finite &= np.isfinite(change)
+        return estimate.ravel(), gradient.reshape(p, estimate.size), finite
 
-    def mean(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Return the curve in every row, and its ``(p, n)`` gradient."""
-        eta, gradient = self.model.gradient(x, self.codes[:, self.cells])
-        noise = self.model.noise
-        return (eta, gradient) if self.scale == "link" else (noise.mean(eta), gradient * noise.mean_slope(eta))
+    def _mean(self, eta: np.ndarray) -> np.ndarray:
+        return eta if self.scale == "link" else self.model.noise.mean(eta)
+
+    def _mean_slope(self, eta: np.ndarray) -> np.ndarray:
+        return np.ones(len(eta)) if self.scale == "link" else self.model.noise.mean_slope(eta)
 
     def _average(self, values: np.ndarray | list[np.ndarray]) -> np.ndarray:
         sums = np.array([np.bincount(self.cells, row) for row in values]).reshape(len(values), len(self.sizes))
         return (sums / self.sizes).T
 
-    def _derivatives(self, numbers: list[Recipe], working: np.ndarray) -> np.ndarray:
-        tree, theta = self.model.estimate.tree, self.model.estimate.natural(working)
-        in_terms = program.slopes(tree, self.x, theta, self.cells)
-        if self.scale == "response":
-            in_terms *= self.model.noise.mean_slope(program.evaluate(tree, self.x, theta, self.cells))
+    def _equation(self, tree: Tree, x: np.ndarray) -> tuple[np.ndarray, dict[int, np.ndarray]]:
+        """Return a tree's value in every row, and its derivative in each working parameter that it holds."""
+        tree, held = renumber(tree)
+        eta, jacobian = program.evaluate(tree, x, self.natural[:, list(held)], self.cells, True)
+        moves = dict(zip(held, jacobian, strict=True))
+        for k in moves.keys() & self.model.estimate.lognormal:
+            moves[k] *= self.natural[self.cells, k]
+        return eta, moves
+
+    def _slopes(
+        self, numbers: list[Recipe], eta: np.ndarray, moves: dict[int, np.ndarray], uncertainty: Uncertainty
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Return ``(n_numbers, n)`` slopes, and the ``(p, n_cells, n_numbers)`` gradients of their means.
+
+        A slope is the link's times the equation's. Only the parameters of the terms that read a number move the latter.
+        """
+        part = _terms_with(self.model.estimate.tree, {column for each in numbers for column in self.readers[each]})
+        inner, outer = self._derivatives(part, numbers, self.theta), self._mean_slope(eta)
+        bent = inner * (self._mean_slope(eta + LINK_STEP) - self._mean_slope(eta - LINK_STEP)) / (2 * LINK_STEP)
+        gradient = np.array([self._average(bent * moves[k]) for k in sorted(moves)])
+        se = tables.working_errors(self.model, uncertainty, self.codes)[0]
+        steps = STEP * se + 1e-9 * np.abs(self.theta) + 1e-300
+        for k in parameters(part):
+            step = np.where(np.arange(len(moves)) == k, steps, 0)
+            up, down = (self._derivatives(part, numbers, self.theta + each) for each in (step, -step))
+            gradient[k] += self._average((up - down) * outer) / (2 * steps[:, [k]])
+        return inner * outer, gradient.reshape(len(moves), len(self.sizes), len(numbers))
+
+    def _derivatives(self, tree: Tree, numbers: list[Recipe], working: np.ndarray) -> np.ndarray:
+        in_terms = program.slopes(tree, self.x, self.model.estimate.natural(working), self.cells)
         found = np.zeros((len(numbers), len(self.cells)))
         for row, number in zip(found, numbers, strict=True):
-            for column, recipe in self.recipes.items():
-                if number in leaves(recipe):
-                    row += in_terms[column] * derivative(recipe, self.inputs.__getitem__, number)
+            for column in self.readers[number]:
+                row += in_terms[column] * derivative(self.recipes[column], self.inputs.__getitem__, number)
         return found
 
-    def _contrast(self, predictor: Recipe) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Return each row's change from the reference category or from false, its gradient, and if it is estimable."""
-        (on, on_known), (off, off_known) = self._with(predictor, True), self._with(predictor, False)
-        (high, high_gradient), (low, low_gradient) = self.mean(on), self.mean(off)
-        return high - low, high_gradient - low_gradient, on_known & off_known
+    def _contrasts(self, predictors: list[Recipe]) -> Iterator[tuple[int, np.ndarray, dict, np.ndarray]]:
+        """Yield each category's or comparison's position, its change in each row, the gradient, and if it is estimable.
 
-    def _with(self, predictor: Recipe, state: bool) -> tuple[np.ndarray, np.ndarray]:
-        x, estimable = self.x.copy(), np.ones(len(self.cells), bool)
-        if predictor[0] != "is":
-            x[[column for column, recipe in self.recipes.items() if recipe == predictor]] = state
-            return x, estimable
+        The change is from the reference category, or from false.
+        """
+        by_factor: dict[Recipe, list[int]] = defaultdict(list)
+        for j, predictor in enumerate(predictors):
+            if not _is_number(predictor):
+                by_factor[predictor[:2] if predictor[0] == "is" else predictor].append(j)
+        for places in by_factor.values():
+            states = self._states([predictors[j] for j in places])
+            low, low_moves, low_known = next(states)
+            for j, (high, moves, known) in zip(places, states, strict=True):
+                changes = {k: moves.get(k, 0) - low_moves.get(k, 0) for k in moves | low_moves}
+                yield j, high - low, changes, known & low_known
+
+    def _states(self, choices: list[Recipe]) -> Iterator[tuple[np.ndarray, dict[int, np.ndarray], np.ndarray]]:
+        """Yield the curve, its gradient and where it is estimable: for the reference or false, then for each choice."""
+        x, factor = self.x.copy(), choices[0][:2] if choices[0][0] == "is" else None
+        zeros, reference = set[int](), (*factor, 0) if factor else ()
+        stale = {column for part, own in self.readers.items() if part[:2] == factor for column in own}
 
         def read(leaf: Recipe) -> np.ndarray:
-            if leaf[:2] == predictor[:2]:
-                return np.array(float(leaf[2] == predictor[2] * state))
-            return self.inputs.get(leaf, np.array(np.nan))
+            return np.array(float(leaf == choice)) if leaf[:2] == factor else self.inputs.get(leaf, np.array(np.nan))
 
-        for column, recipe in self.recipes.items():
-            if any(leaf[:2] == predictor[:2] for leaf in leaves(recipe)):
-                x[column] = compute(recipe, read)
-        for each in self.model.encoder.dependences:
-            estimable &= ~each.broken(compute(each.recipe, read), x)
-        return x, estimable
+        for choice in (reference, *choices):
+            # From one category to the next, only the columns that read either of them change.
+            own = self.readers[choice if factor else choices[0]]
+            for column in stale.union(own):
+                x[column] = compute(self.recipes[column], read) if factor else bool(choice)
+                (zeros.discard if x[column].any() else zeros.add)(column)
+            stale, estimable = set(own), np.ones(len(self.cells), bool)
+            for each in self.model.encoder.dependences if factor else ():
+                estimable &= ~each.broken(compute(each.recipe, read), x)
+            eta, moves = self._equation(_without(self.model.estimate.tree, zeros), x)
+            outer = self._mean_slope(eta)
+            yield self._mean(eta), {k: move * outer for k, move in moves.items()}, estimable
