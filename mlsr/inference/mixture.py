@@ -35,10 +35,14 @@ class Mixture:
         """
         eta, spread, weights = self.eta[rows], self.spread[rows], self.weights[rows]
         step = (self.noise.family.working(y, np.sqrt(weights))[0] - eta) / spread
-        scores = SCORES[:, None] + np.nan_to_num((step + SPACING / 2) % SPACING - SPACING / 2)
-        masses = np.exp(-(scores**2) / 2)
-        below = [self.noise.at(eta + score * spread, self.groups[rows], weights).cdf(y) for score in scores]
-        return (masses * below).sum(axis=0) / masses.sum(axis=0)
+        shift, groups = np.nan_to_num(step - SPACING * np.rint(step / SPACING)), self.groups[rows]
+        below, total = np.zeros((2, len(rows)))
+        for node in SCORES:
+            score = node + shift
+            mass = np.exp(-0.5 * score * score)
+            below += mass * self.noise.at(eta + score * spread, groups, weights).cdf(y)
+            total += mass
+        return below / total
 
     @np.errstate(all="ignore")
     def quantile(self, probability: float) -> np.ndarray:
