@@ -22,7 +22,7 @@ Records = dict[int, Sequence[str]]
 
 
 def read_records(text: str, dialect: Dialect) -> tuple[Records, str]:
-    """Return the records and the separator. pandas' reader would cut a cell at a NUL, and tells no line numbers."""
+    """Return the records and the separator. pandas' reader tells no line numbers, and stops at a long row."""
     lines = io.StringIO(text.removeprefix("\ufeff"), newline="").readlines()
     filled = (number for number in range(dialect.skip, len(lines)) if lines[number].strip().strip(SEPARATORS))
     first, separator = next(filled, len(lines)), dialect.sep
