@@ -2,10 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from mlsr.core.linearise import Rows
+from mlsr.core.workspace import Work
 from mlsr.errors import DataError
 from mlsr.fitting.algebra import square_root
 from mlsr.fitting.border import ADDITIVE, Linear
@@ -20,6 +22,9 @@ from mlsr.formula.spec import Level
 from mlsr.model.random import RandomTerm
 from mlsr.structures.program import evaluate
 from mlsr.structures.tree import Tree, map_leaves
+
+# Their block of the information is dense.
+_MOVES_AT_ONCE = 512
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,23 +102,53 @@ def _pose(estimate: Estimate, rows: _NewRows, new: np.ndarray, known: np.ndarray
     )
 
 
-def _inherited(errors: Uncertainty, levels: Sequence[Level], codes: np.ndarray, new: np.ndarray) -> np.ndarray:
-    """Return ``(n, q, s + q)``: the shared error in the known effects, then the deepest known nested group's own."""
+def _inherited(errors: Uncertainty, levels: Sequence[Level], codes: np.ndarray, new: np.ndarray) -> tuple[Any, Any]:
+    """Return the errors in the rows' known effects: those of all levels, and those of the nested ones alone.
+
+    Both are sparse, ``(n * q, s + k)``. After the shared errors come the known groups' own, all independent.
+    """
+    from scipy import sparse
+
     (_, q, s), n = errors.group_loadings[0].shape, codes.shape[1]
-    found = np.zeros((n, q, s + q))
-    for place in range(len(levels) - 1, -1, -1):
-        rows = new[place] < 0
-        if not levels[place].crossed:
-            rows &= (new[place + 1 :] >= 0).all(axis=0)
-            found[rows, :, s:] = square_root(errors.group_covs[place][codes[place, rows]])
-        found[rows, :, :s] += errors.group_loadings[place][codes[place, rows]]
-    return found
+    shared, own = np.zeros((len(levels), n, q, s)), []
+    for place, level in enumerate(levels):
+        rows = np.flatnonzero((new[place] < 0) & (level.crossed | (new[place + 1 :] >= 0).all(axis=0)))
+        groups, positions = np.unique(codes[place, rows], return_inverse=True)
+        shared[place, rows] = errors.group_loadings[place][codes[place, rows]]
+        roots = square_root(errors.group_covs[place][groups])[positions]
+        blocks = roots, positions, np.searchsorted(rows, np.arange(n + 1))
+        own.append(sparse.bsr_array(blocks, shape=(n * q, len(groups) * q), blocksize=(q, q)).tocsr())
+
+    def of_levels(counted: list[bool]) -> Any:
+        parts = [part * float(count) for part, count in zip(own, counted, strict=True)]
+        return sparse.hstack([sparse.csr_array(shared[counted].sum(axis=0).reshape(n * q, s)), *parts], format="csr")
+
+    return of_levels([True] * len(levels)), of_levels([not level.crossed for level in levels])
+
+
+def _taken_up(sample: Sample, solution: Solution, moves: Any) -> tuple[Work, np.ndarray]:
+    """Return the new effects' errors: their loadings on some that move the rows by sparse ``moves``, then on their own.
+
+    Each of the former acts as a linear term would, and the new effects take up a share of it.
+    """
+    loadings = []
+    for first in range(0, max(moves.shape[1], 1), _MOVES_AT_ONCE):
+        part = moves[:, first : first + _MOVES_AT_ONCE]
+        count, starts, columns = part.shape[1], part.indptr.astype(np.int64), part.indices.astype(np.int64)
+        linear = Linear(starts, columns, part.data, np.full(count, ADDITIVE), np.zeros(count))
+        work = condition(replace(sample, linear=linear), replace(solution, linear=linear.guess), reml=False)
+        block, n_random = work.linearised.trailing, work.data.border.firsts[-1]
+        covariance = block.system[:n_random, :n_random]
+        loadings.append(-covariance @ block.information[:n_random, n_random : n_random + count])
+    return work, np.hstack([*loadings, square_root(covariance)])
 
 
 def _calibrate_cluster(
     estimate: Estimate, errors: Uncertainty, levels: Sequence[Level], rows: _NewRows, new: np.ndarray
 ) -> None:
     """Fill in the effects and errors of one set of rows' new groups."""
+    from scipy.sparse import csr_array
+
     groups = [np.unique(codes[own >= 0]) for codes, own in zip(rows.codes, new, strict=True)]
     new = np.where(new < 0, -1, [np.searchsorted(*pair) for pair in zip(groups, rows.codes, strict=True)])
 
@@ -129,34 +164,29 @@ def _calibrate_cluster(
     for effects, own, found in zip(estimate.effects, groups, solution.crossed, strict=True):
         effects[own] = found[: len(own)]
 
-    # Each inherited error moves the rows as a linear term would, and the new effects take up a share of that.
-    theta, inherited = estimate.natural(working()), _inherited(errors, levels, rows.codes, new)
-    gradient = evaluate(estimate.tree, np.nan_to_num(rows.x), theta, np.arange(len(theta)), gradient=True)[1].T
+    theta, (n, q), s = estimate.natural(working()), (len(rows.y), len(estimate.varying)), errors.loadings.shape[1]
+    gradient = evaluate(estimate.tree, np.nan_to_num(rows.x), theta, np.arange(n), gradient=True)[1].T
     gradient[:, estimate.lognormal] *= theta[:, estimate.lognormal]
-    moves, s = np.einsum("nq,nqs->ns", gradient[:, estimate.varying], inherited), errors.loadings.shape[1]
-    moves[:, :s] += gradient @ errors.loadings
-    sample = replace(sample, linear=Linear.of(list(moves.T), [ADDITIVE] * moves.shape[1], len(theta)))
+    inherited, nested = _inherited(errors, levels, rows.codes, new)
+    slopes = csr_array((gradient[:, estimate.varying].ravel(), np.arange(n * q), q * np.arange(n + 1)))
+    of_fixed = csr_array(gradient @ errors.loadings)
+    of_fixed.resize(n, inherited.shape[1])
     variances, shapes = from_noise(sample, errors.noise)
     solution.factors[:-1] = factors_of(estimate, errors.covariances)
-    solution = replace(solution, linear=sample.linear.guess, variances=variances[sample.identities], shapes=shapes)
-    work = condition(sample, solution, reml=False)
-    block, n_random = work.linearised.trailing, work.data.border.firsts[-1]
-    covariance = block.system[:n_random, :n_random]
-    loadings = -covariance @ block.information[:n_random, n_random : n_random + moves.shape[1]]
-    root = np.hstack([loadings, square_root(covariance)])
-    nested = np.pad(inherited, ((0, 0), (0, 0), (0, n_random)))
+    solution = replace(solution, variances=variances[sample.identities], shapes=shapes)
+    work, root = _taken_up(sample, solution, (of_fixed + slopes @ inherited).sorted_indices())
+    found: list[np.ndarray] = []
     for place, own in enumerate(groups):
-        present = np.flatnonzero(new[place] >= 0)
-        found = crossed_errors(work, root, place, sample.nesting.counts[place])[0][new[place, present]]
-        if not levels[place].crossed:
-            nested[present] += found
-            found = nested[present]
-            for other in np.flatnonzero([level.crossed for level in levels]):
-                found[:, :, :s] -= (
-                    errors.group_loadings[other][rows.codes[other, present]] * (new[other, present] < 0)[:, None, None]
-                )
-        errors.group_loadings[place][own[new[place, present]]] = found[:, :, :s]
-        errors.group_covs[place][own[new[place, present]]] = found[:, :, s:] @ found[:, :, s:].swapaxes(1, 2)
+        found.append(total := crossed_errors(work, root, place, sample.nesting.counts[place])[0][: len(own)])
+        if len(own) and not levels[place].crossed:
+            # A nested group's error includes that of the group above it, whether known or new.
+            firsts = np.unique(new[place], return_index=True)[1][-len(own) :]
+            above = np.full(len(own), -1) if not place or levels[place - 1].crossed else new[place - 1, firsts]
+            known = nested[(q * firsts[:, None] + np.arange(q)).ravel()].toarray().reshape(len(own), q, -1)
+            total[above < 0, :, : known.shape[2]] += known[above < 0]
+            total[above >= 0] += found[place - 1][above[above >= 0]]
+        errors.group_loadings[place][own] = total[:, :, :s]
+        errors.group_covs[place][own] = total[:, :, s:] @ total[:, :, s:].swapaxes(1, 2)
 
 
 @np.errstate(all="ignore")

@@ -1,5 +1,7 @@
 """A known group's rows, calibrated under a new label, must give that group's own estimates back."""
 
+import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
@@ -101,3 +103,28 @@ def test_an_inner_group_cannot_lie_in_two_outer_ones(trial):
     fit = mlsr.rism("rated ~ t + (1 | site) + (1 | subject)", trial.assign(site=trial.subject // 3))
     with pytest.raises(mlsr.MlsrError, match="99 would lie in several"):
         fit.calibrate(trial[:2].assign(site=[0, 1], subject=99))
+
+
+def _error_of_a_sum(table, terms, variances, row):
+    """Henderson's standard error of the intercept plus one row's effects, at given variances."""
+    blocks = [pd.get_dummies(table[term]).to_numpy(float) for term in terms]
+    design = np.hstack([np.ones((len(table), 1)), *blocks])
+    precisions = np.repeat([0, *(1 / variances[term] for term in terms)], [1, *(own.shape[1] for own in blocks)])
+    information = design.T @ design / variances["Residual"] + np.diag(precisions)
+    wanted = np.concatenate([[1], *(own[row] * used for own, used in zip(blocks, terms.values(), strict=True))])
+    return np.sqrt(wanted @ np.linalg.solve(information, wanted))
+
+
+@pytest.mark.parametrize("at_once", [7, 512])
+@pytest.mark.parametrize("fresh", [["rater"], ["subject"], ["site", "subject"]])
+def test_the_errors_of_many_known_groups_average_out_in_a_new_one(fresh, at_once, monkeypatch):
+    monkeypatch.setattr("mlsr.fitting.calibration._MOVES_AT_ONCE", at_once)
+    rng, (subject, rater) = np.random.default_rng(0), np.indices((60, 12)).reshape(2, -1)
+    table = pd.DataFrame({"site": subject // 4, "subject": subject, "rater": rater})
+    table["y"] = sum(rng.normal(size=60)[table[name]] for name in table) + rng.normal(size=len(table))
+    fit = mlsr.rism("y ~ 1 + (1 | site) + (1 | subject) + (1 | rater)", table, reml=True)
+    rows = table[table[fresh[0]] == 0].copy()
+    rows[fresh] += 100
+    terms = {name: (name == "rater") == (fresh == ["rater"]) for name in ("site", "subject", "rater")}
+    expected = _error_of_a_sum(pd.concat([table, rows]), terms, fit.varcorr().set_index("grp").vcov, len(table))
+    assert fit.calibrate(rows).coef_se(fresh[-1]).loc[100].item() == pytest.approx(expected, rel=0.03)
