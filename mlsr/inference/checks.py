@@ -15,6 +15,8 @@ from mlsr.inference.model import Model, innermost, own_codes
 
 # On the logit and log scales, a fitted probability or mean below 1 in 22,000.
 EXTREME_LINK = 10.0
+# A curve this many residual scales beyond a bound is all but sure to be censored.
+EXTREME_SCALES = 3.0
 # The chance that a check speaks of a sound model.
 FALSE_ALARM = 1e-3
 # Smaller faults change no conclusion, however many rows prove them.
@@ -67,7 +69,7 @@ def separation(model: Model, spec: ModelSpec, uncertainty: Callable[[], Uncertai
     """
     family = model.noise.family
     if not family.discrete:
-        return ""
+        return "" if spec.censoring is None else _beyond_bounds(model, spec, uncertainty)
     eta = model.link(spec.x, own_codes(spec))
     rows = np.flatnonzero((eta < -EXTREME_LINK) & (spec.y == 0) | family.trials & (eta > EXTREME_LINK) & (spec.y == 1))
     if family.trials and np.all(np.where(eta > 0, spec.y == 1, spec.y == 0)):
@@ -81,6 +83,23 @@ def separation(model: Model, spec: ModelSpec, uncertainty: Callable[[], Uncertai
     return (
         f"Separation: {found}, so some estimates tend to infinity and their standard errors mean nothing. "
         "Drop or merge the predictor, category or groups that decide the outcome, or add data."
+    )
+
+
+@np.errstate(all="ignore")
+def _beyond_bounds(model: Model, spec: ModelSpec, uncertainty: Callable[[], Uncertainty]) -> str:
+    """Describe the separation of censored rows: their curve lies far beyond the bound, and no other row holds it."""
+    responses = residuals.fitted_responses(model, spec)
+    beyond = spec.censoring * (responses.centre - spec.y)
+    rows = np.flatnonzero(beyond > EXTREME_SCALES * np.sqrt(responses.variance))
+    if not len(rows):
+        return ""
+    errors = variance.of_fitted_curves(model, uncertainty(), spec, rows)
+    if not (adrift := np.count_nonzero(~(errors < beyond[rows] ** 2))):
+        return ""
+    return (
+        f"Separation: {n_rows(adrift)} can be fitted at any distance beyond the censoring bound, so some estimates "
+        "tend to infinity and their standard errors mean nothing. Drop or merge a category whose rows are all censored."
     )
 
 

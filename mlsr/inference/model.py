@@ -37,6 +37,8 @@ class Model:
         The parameters' names.
     nobs
         The number of fitted rows.
+    unidentified
+        The parameters that the rows do not determine, and whose errors are therefore shown as NaN.
     """
 
     formula: str
@@ -47,6 +49,7 @@ class Model:
     estimate: Estimate
     parameters: tuple[str, ...]
     nobs: int
+    unidentified: tuple[int, ...] = ()
 
     @property
     def noise(self) -> Noise:

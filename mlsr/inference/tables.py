@@ -27,7 +27,7 @@ def wald(
     with np.errstate(all="ignore"):
         estimate, low, high = (np.where(logged, np.exp(v), v) for v in (working, working - margin, working + margin))
         se = error.se * np.where(logged, estimate, 1)
-        statistic = estimate / se
+        statistic = estimate / np.where(se > 0, se, np.nan)
     columns = {"estimate": estimate, "std.error": se, "statistic": statistic, "df": error.df}
     columns["p.value"] = 2 * stdtr(error.df, -np.abs(statistic))
     return pd.DataFrame({**columns, "conf.low": low, "conf.high": high}, index=index)
@@ -37,7 +37,9 @@ def fixed_effects(model: Model, uncertainty: Uncertainty, alpha: float = 0.05) -
     """Tabulate the fixed effects with their tests."""
     free, estimate = model.free, model.estimate
     error = variance.of_estimates(model, uncertainty, np.eye(len(estimate.fixed))[:, free], model.population(len(free)))
-    index = pd.Index(model.fixed_names, dtype=str)
+    # The engine holds one of a set of aliased parameters still, which gives it an error of 0 and flatters the others.
+    lost = np.isin(free, model.unidentified)
+    error, index = error.times(np.where(lost, np.nan, 1)), pd.Index(model.fixed_names, dtype=str)
     return wald(estimate.fixed[free], error, alpha, index, np.isin(free, estimate.lognormal))
 
 
@@ -48,7 +50,8 @@ def fixed_values(model: Model) -> pd.Series:
 
 def fixed_covariance(model: Model, working: np.ndarray) -> pd.DataFrame:
     """Tabulate a ``(p, p)`` covariance of the fixed effects, given on the working scale."""
-    units = np.where(np.isin(model.free, model.estimate.lognormal), fixed_values(model), 1)
+    units = np.where(np.isin(model.free, model.estimate.lognormal), fixed_values(model), 1.0)
+    units[np.isin(model.free, model.unidentified)] = np.nan
     values = working[np.ix_(model.free, model.free)] * np.outer(units, units)
     return pd.DataFrame(values, index=model.fixed_names, columns=model.fixed_names)
 
@@ -83,6 +86,7 @@ def coefficient_errors(
     natural, logged = model.estimate.natural, list(model.estimate.lognormal)
     working = model.working(model.departures(groups.codes))
     se, margin = working_errors(model, uncertainty, groups.codes, alpha)
+    se[:, model.unidentified] = margin[:, model.unidentified] = np.nan
     se[:, logged] *= np.exp(working[:, logged])
     lower, upper = (_by_group(model, groups, natural(working + side * margin)) for side in (-1, 1))
     return _by_group(model, groups, se), lower, upper

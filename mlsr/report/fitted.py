@@ -1,6 +1,7 @@
 """All that is known of one fit, which every report is written from. Each part is computed on first use."""
 
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -13,8 +14,7 @@ from mlsr.diagnostics import icc, mlicc
 from mlsr.errors import MlsrError
 from mlsr.fitting.estimate import Estimate, Uncertainty
 from mlsr.formula import ModelSpec
-from mlsr.inference import checks, residuals
-from mlsr.inference.aliasing import aliasing
+from mlsr.inference import aliasing, checks, residuals
 from mlsr.inference.checks import Findings
 from mlsr.inference.facts import Facts, gather_facts
 from mlsr.inference.model import Model, build_model
@@ -108,7 +108,13 @@ class Fitted:
     @cached_property
     def model(self) -> Model:
         """The estimate with its names and groups."""
-        return build_model(self.spec, self.ranking.candidates[self.chosen].estimate, self.kind, self.reserved)
+        model, found = self._examined
+        return replace(model, unidentified=found.unidentified)
+
+    @cached_property
+    def _examined(self) -> tuple[Model, aliasing.Aliasing]:
+        model = build_model(self.spec, self.ranking.candidates[self.chosen].estimate, self.kind, self.reserved)
+        return model, aliasing.aliasing(model, self.spec) if self.kind == "nlme" else aliasing.Aliasing()
 
     @property
     def estimate(self) -> Estimate:
@@ -133,7 +139,7 @@ class Fitted:
     @cached_property
     def caveats(self) -> tuple[str, ...]:
         """Faults of an equation that the user wrote. The search avoids them in its own."""
-        return aliasing(self.model, self.spec) if self.kind == "nlme" else ()
+        return tuple(aliasing.describe(self._examined[1], self.model.parameters))
 
     @cached_property
     def notes(self) -> tuple[str, ...]:

@@ -38,6 +38,7 @@ def check_fit(model: Model, errors: Uncertainty, facts: Facts) -> None:
     sizes, p, q = [len(level.values) for level in encoder.levels], estimate.fixed.size, len(estimate.varying)
     _check_estimate(estimate, encoder, sizes)
     require(len(model.parameters) == len(set(model.parameters) - {""}) == p, "the parameters need one name each")
+    require(set(model.unidentified) <= set(range(p)), "an unidentified parameter is not in the equation")
     require(len(model.roles) == len(encoder.names) and set(model.roles) <= set(ROLES), "the terms need one role each")
     n_crossed = sum(model.crossed[:-1])
     require(model.crossed == tuple(k < n_crossed for k in range(len(sizes))), "the levels are out of order")

@@ -38,3 +38,32 @@ def test_a_linear_term_far_from_zero_keeps_its_slope(sleep, linear):
     assert fit.statsmodels.llf == pytest.approx(linear.llf, abs=0.02)
     searched = mlsr.msr("Reaction ~ date + sr(noise) | Subject", table, effort=0.1, variance="common")
     assert searched.fixef()["b_date"] == pytest.approx(10.47, abs=0.1)
+
+
+@pytest.mark.parametrize(
+    ("equation", "options", "lost"),
+    [
+        ("m + a*b*Days", {}, ["a", "b"]),
+        ("m + b*Days + a*Days**2", {"effects": {"m": "Days"}}, ["b", "m_Days"]),
+        ("m - b*Days", {"lognormal": "b"}, ["b"]),
+    ],
+)
+def test_what_is_not_identified_has_no_error_and_no_test(sleep, tmp_path, equation, options, lost):
+    with pytest.warns(mlsr.MlsrWarning, match="no standard error"):
+        fit = mlsr.nlme(f"Reaction ~ {equation} | Subject", sleep, varying="m", **options)
+    fit.save(tmp_path / "fit.json")
+    for each in (fit, mlsr.load(tmp_path / "fit.json")):
+        for table in (each.bse, each.pvalues, each.conf_int().lower, each.coef_se().iloc[0], each.cov_params()["m"]):
+            assert list(table.index[table.isna()]) == lost
+        assert "no standard error" in " ".join(str(each.summary()).split())
+    assert fit.predict(interval="prediction").notna().all(axis=None)
+
+
+@pytest.mark.parametrize("family", ["gaussian", "student"])
+def test_a_category_that_is_always_censored_is_separated(sleep, family):
+    table = sleep.assign(late=sleep.Days > 7, above=(sleep.Days > 7) * 1)
+    with pytest.warns(mlsr.MlsrWarning, match="Separation: 36 rows can be fitted at any distance"):
+        mlsr.rism("Reaction ~ Days + late + (1 | Subject)", table, censored="above", family=family)
+    table = sleep.assign(above=(sleep.Reaction > 280) * 1, Reaction=sleep.Reaction.clip(upper=280))
+    fit = mlsr.rism("Reaction ~ Days + (1 | Subject)", table, censored="above", family=family)
+    assert not fit.findings.separation
