@@ -24,7 +24,8 @@ from mlsr.report import remarks
 from mlsr.search.ranking import Ranking
 
 _SHARED: tuple[str, ...] = ("structures", "weights", "missing", "family", "context", "n_jobs", "executor", "progress")
-_SHARED += ("serial", "censored", "zero_inflated")
+_NOISE = ("serial", "censored", "zero_inflated")
+_SHARED += _NOISE
 
 
 def msr(
@@ -157,10 +158,18 @@ def sr_list(
     """
     if settings.pop("family", "gaussian") != "gaussian":
         raise MlsrError("sr_list() is least squares, so it is Gaussian only. Use msr() for other families.")
+    for name in _NOISE:
+        if settings.pop(name, None):
+            raise MlsrError(f"sr_list() is least squares in each group, so it has no {name}=. Use msr().")
     chosen, frame = Settings.from_keywords({"method": "paper", **settings}, _SHARED), _table(formula, data)
     spec = specify(formula, frame, weights=weights, missing=missing, structures=structures, context=context)
     if not spec.levels:
         raise FormulaError("sr_list() needs groups, as in 'y ~ sr(x) | g'. For one equation use msr().")
+    if spec.random or any(level.crossed for level in spec.levels):
+        raise FormulaError(
+            "sr_list() fits each group apart, so it has no crossed levels or terms such as (1 | g). Write '| a:b' for "
+            "an equation in each combination, or use msr()."
+        )
     parts = split(spec)
     with Runner(n_jobs, executor, progress) as runner:
         rankings = runner.map(_search_alone, chosen, parts, "groups")

@@ -12,10 +12,11 @@ import pandas as pd
 
 from mlsr import api, fitting, search
 from mlsr.control import check_choice, check_count, check_flag
-from mlsr.diagnostics.auto import for_spec, weights_of_rows
+from mlsr.diagnostics.auto import for_spec
+from mlsr.diagnostics.candidates import weights_of_rows, without_level
 from mlsr.errors import DataError, FormulaError, MlsrError, MlsrWarning
 from mlsr.fit import Fit
-from mlsr.formula import Level, ModelSpec, as_frame, auto_candidates, with_level
+from mlsr.formula import Level, ModelSpec, as_frame, auto_candidates
 from mlsr.formula.table import column, n_rows
 from mlsr.inference import predict
 from mlsr.model.families import FAMILIES
@@ -113,9 +114,10 @@ def cross_validate(
         folds, frame = column(frame, folds), frame.drop(columns=folds)
     is_auto = auto_candidates(formula, frame, weights) is not None
     shared: dict[str, Any] = {"missing": missing, "family": family, "context": context}
-    known = with_level(formula, None, frame) if is_auto else formula
     reading = {name: options[name] for name in READING if options.get(name)}
-    spec = specify(known, frame, kind=KINDS[model], weights=weights, **shared, **reading)
+    spec = (without_level if is_auto else specify)(
+        formula, frame, kind=KINDS[model], weights=weights, **shared, **reading
+    )
     if isinstance(folds, Iterable):
         numbers, labels = _own_folds(folds, spec, len(frame))
     else:

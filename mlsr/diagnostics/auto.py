@@ -8,10 +8,9 @@ import pandas as pd
 
 from mlsr import search
 from mlsr.control import Settings
-from mlsr.diagnostics.candidates import rank_candidates
-from mlsr.errors import MlsrError
+from mlsr.diagnostics.candidates import rank_candidates, weights_of_rows, without_level
+from mlsr.errors import DataError, MlsrError
 from mlsr.formula import ModelSpec, as_frame, with_level
-from mlsr.formula.response import read_weights
 from mlsr.formula.table import column, is_missing
 from mlsr.model.specify import specify
 from mlsr.parallel import Runner
@@ -53,7 +52,7 @@ def choose_level(
         rankings = _search_each(finalists, _with_time(contest, FINAL_TIME), runner)
     scores = {name: ranking.candidates[0].score for name, ranking in rankings.items()}
     charge = MARGIN + 2 * np.log(len(table))
-    differing = [name for name in scores if name is None or _groups_differ(rankings[name])]
+    differing = [name for name in scores if name is None or _groups_differ(rankings[name])] or list(scores)
     honest = [name for name in differing if not any(_disguises(name, level, rivals, rankings) for level in differing)]
     winner = min(honest, key=lambda name: scores[name] + (name is not None) * charge)
 
@@ -71,7 +70,7 @@ def _finalists(specs: Specs, settings: Settings, runner: Runner) -> Specs:
         return specs
     heats = _search_each(levels, replace(settings, effort=HEATS_EFFORT * settings.effort), runner)
     best = sorted(heats, key=lambda name: (not _groups_differ(heats[name]), heats[name].candidates[0].score))
-    return {name: specs[name] for name in (None, *best[:FINALISTS])}
+    return {name: specs[name] for name in (None, *best[:FINALISTS]) if name in specs}
 
 
 def _search_each(specs: Specs, settings: Settings, runner: Runner) -> dict[str | None, Ranking]:
@@ -90,8 +89,8 @@ def _shortlist(
     formula: str, frame: pd.DataFrame, table: pd.DataFrame, settings: Settings, options: dict[str, Any]
 ) -> tuple[Specs, np.ndarray]:
     """Return the specs to fit, by level (None for a single one), and the rows that all of them have."""
-    single = specify(with_level(formula, None, frame), frame, **options)
-    specs: Specs = {None: single}
+    single = without_level(formula, frame, **options)
+    specs: Specs = {} if options.get("serial") and single.times is None else {None: single}
     rows = single.positions
     # A predictor that the settings speak of must stay a predictor.
     demanded = {*settings.require, *settings.increasing, *settings.decreasing}
@@ -109,6 +108,11 @@ def _shortlist(
         except MlsrError:  # It is the only predictor, or too few rows remain.
             continue
         specs[name], rows = spec, shared
+    if not specs:
+        raise DataError(
+            f"serial= needs each row of a group at its own time, and {options['serial']!r} repeats within every level "
+            "that auto() could choose. Name the level that tells the series apart, such as '| a:b'."
+        )
     return specs, rows
 
 
@@ -116,12 +120,6 @@ def _on_rows(formula: str, frame: pd.DataFrame, rows: np.ndarray, options: dict[
     return specify(
         formula, frame.iloc[rows], **options | {"weights": weights_of_rows(options.get("weights"), frame, rows)}
     )
-
-
-def weights_of_rows(weights: Any, frame: pd.DataFrame, rows: np.ndarray) -> Any:
-    """Return the ``weights=`` that goes with ``frame.iloc[rows]``."""
-    values = None if isinstance(weights, str) else read_weights(weights, frame)
-    return weights if values is None else values[rows]
 
 
 def for_spec(settings: Settings, spec: ModelSpec) -> Settings:
@@ -147,6 +145,8 @@ def _disguises(rival: str | None, level: str | None, specs: Specs, rankings: dic
 
 
 def _verdict(winner: str | None, scores: dict[str | None, float], table: pd.DataFrame, n_rows: int) -> str:
+    if len(scores) == 1 and winner is not None:
+        return f"auto() chose the level {winner}, the only one with a row at each time of serial=."
     if len(scores) == 1:
         return "auto() found no column that could serve as a level, so this fit has a single level."
     behind = ", ".join(

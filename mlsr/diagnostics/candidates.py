@@ -1,6 +1,6 @@
 """The columns that could be the level, each with its ICC and MLICC."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -9,9 +9,11 @@ import pandas as pd
 from mlsr.diagnostics.icc import icc_by_level
 from mlsr.diagnostics.mlicc import mlicc_and_chance
 from mlsr.errors import DataError, MlsrError
-from mlsr.formula import auto_candidates, with_level
+from mlsr.formula import ModelSpec, auto_candidates, with_level
+from mlsr.formula.levels import RepeatedTimes
 from mlsr.formula.parts import split
-from mlsr.formula.table import column, distinct
+from mlsr.formula.response import read_weights
+from mlsr.formula.table import column, distinct, is_missing
 from mlsr.model.specify import specify
 from mlsr.parallel import Runner
 
@@ -37,6 +39,27 @@ def rank_candidates(formula: str, frame: pd.DataFrame, seed: int, runner: Runner
     return table.sort_values("mlicc", ascending=False, kind="stable")
 
 
+def without_level(formula: str, frame: pd.DataFrame, **options: Any) -> ModelSpec:
+    """Specify a formula with ``| auto()`` at no level. Times may repeat until a level tells the series apart.
+
+    If they do, the result has no ``times``, but it still lacks the rows where those are missing.
+    """
+    formula = with_level(formula, None, frame)
+    try:
+        return specify(formula, frame, **options)
+    except RepeatedTimes:
+        timed = np.flatnonzero(~is_missing(column(frame, options["serial"])))
+        options |= {"serial": None, "weights": weights_of_rows(options.get("weights"), frame, timed)}
+        spec = specify(formula, frame.iloc[timed], **options)
+        return replace(spec, positions=timed[spec.positions])
+
+
+def weights_of_rows(weights: Any, frame: pd.DataFrame, rows: np.ndarray) -> Any:
+    """Return the ``weights=`` that goes with ``frame.iloc[rows]``."""
+    values = None if isinstance(weights, str) else read_weights(weights, frame)
+    return weights if values is None else values[rows]
+
+
 def _candidates(formula: str, frame: pd.DataFrame, weights: Any, censored: str | None) -> list[str]:
     """List the columns in ``auto()``; or else those that the formula does not name; or else its predictors."""
     offered = auto_candidates(formula, frame, weights, censored)
@@ -53,7 +76,7 @@ def _measure(question: _Question, name: str) -> tuple[Any, ...]:
         spec = specify(with_level(formula, name, frame), frame, kind="predictors", **question.spec_options)
     except MlsrError as error:
         # A fault of the formula or of another column is raised here, and not blamed on this candidate.
-        specify(with_level(formula, None, frame), frame, kind="predictors", **question.spec_options)
+        without_level(formula, frame, kind="predictors", **question.spec_options)
         codes, labels = distinct(column(frame, name))
         return np.nan, np.nan, np.nan, len(labels), int((codes >= 0).sum()), str(error)
     icc = icc_by_level(spec)[0][1]

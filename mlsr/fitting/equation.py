@@ -11,13 +11,27 @@ from mlsr.formula.spec import ModelSpec
 from mlsr.structures.tree import LEAVES, Tree, map_leaves, n_parameters, nodes, parameters, substitute, total
 
 ONE: Tree = ("c", 1.0)
-_FAR = 1e4
+# Distances from zero, in ranges: too far for any column, and for some that are nearly collinear.
+_FAR, _DISTANT = 1e4, 10.0
+# The reciprocal condition at which lme4 leaves a column out.
+_COLLINEAR = 1e-7
+
+
+def _beyond(values: np.ndarray, ranges: float) -> bool:
+    return bool(abs(values[0]) > ranges * np.ptp(values) > 0)
+
+
+def _crowded(spec: ModelSpec) -> bool:
+    """Tell whether rounding confounds the distant columns with the intercept, as it does powers of calendar years."""
+    distant = [values / values[0] for values in spec.x if _beyond(values, _DISTANT) and not _beyond(values, _FAR)]
+    singular = np.linalg.svd(np.column_stack([np.ones(len(spec.y)), *distant]), compute_uv=False)
+    return bool(singular[-1] < _COLLINEAR * singular[0])
 
 
 def near_zero(spec: ModelSpec, column: int) -> Tree:
     """Return a column, less its least value if it is so far from zero that its slope would be lost to rounding."""
     values = spec.x[column]
-    far = spec.intercept and abs(values[0]) > _FAR * np.ptp(values) > 0
+    far = spec.intercept and (_beyond(values, _FAR) or (_beyond(values, _DISTANT) and _crowded(spec)))
     return ("sub", ("x", column), ("c", float(values.min()))) if far else ("x", column)
 
 
@@ -73,8 +87,9 @@ class Split:
         return Linear.of(values, self.hosts, len(spec.y))
 
 
-def _summands(tree: Tree) -> list[Tree]:
-    return [*_summands(tree[1]), *_summands(tree[2])] if tree[0] == "add" else [tree]
+def summands(tree: Tree) -> list[Tree]:
+    """List the terms of a sum."""
+    return [*summands(tree[1]), *summands(tree[2])] if tree[0] == "add" else [tree]
 
 
 def split(spec: ModelSpec, whole: Tree, varying: Collection[int], lognormal: Sequence[int] = ()) -> Split:
@@ -93,12 +108,12 @@ def split(spec: ModelSpec, whole: Tree, varying: Collection[int], lognormal: Seq
     def strip(part: Tree) -> Tree:
         match part:
             case ("add", ("p", host), model) | ("mul", ("p", host), ("exp", model)):
-                if all(is_linear(term, host) for term in _summands(model)):
-                    apart.update({term[1][1]: (host, term[2]) for term in _summands(model)})
+                if all(is_linear(term, host) for term in summands(model)):
+                    apart.update({term[1][1]: (host, term[2]) for term in summands(model)})
                     return part[1]
         return part if part[0] in LEAVES else (part[0], *map(strip, part[1:]))
 
-    parts = _summands(strip(whole) if spec.effects else whole)
+    parts = summands(strip(whole) if spec.effects else whole)
     apart.update({part[1][1]: (ADDITIVE, part[2]) for part in parts if is_linear(part, ADDITIVE)})
     rest = total([part for part in parts if not is_linear(part, ADDITIVE)] or [("c", 0.0)]) if apart else whole
     kept = sorted(parameters(rest))

@@ -12,6 +12,10 @@ from mlsr.formula.parts import Grouping
 from mlsr.formula.spec import Level
 
 
+class RepeatedTimes(DataError):
+    """No level has one row at each time."""
+
+
 @dataclass(frozen=True, eq=False)
 class _Partition:
     grouping: Grouping
@@ -90,7 +94,7 @@ def _without_repeats(levels: list[_Partition], times: pd.Series) -> list[_Partit
         row, where = int(repeats[0].argmax()), "the table, which has no groups"
         if levels:
             where = f"the group {levels[0].labels.values[series[0][row]]!r} of {levels[0].grouping.name!r}"
-        raise DataError(
+        raise RepeatedTimes(
             f"serial= needs each row of a group at its own time, but {times.name!r} is {times.iloc[row]:.12g} more "
             f"than once in {where}. Add the level that tells the series apart, or average the repeated rows."
         )

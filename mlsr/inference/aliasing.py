@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from mlsr.fitting.equation import summands
 from mlsr.formula import ModelSpec
 from mlsr.formula.table import listing
 from mlsr.inference.model import Model, own_codes
@@ -39,14 +40,35 @@ class Aliasing(NamedTuple):
         return tuple(sorted({*self.vanished, *self.aliased}))
 
 
-def aliasing(model: Model, spec: ModelSpec) -> Aliasing:
-    """Find the parameters that the rows do not determine."""
+def of_equation(model: Model, spec: ModelSpec) -> Aliasing:
+    """Find the parameters of any equation that the rows do not determine."""
     vanished = _vanished(model, spec)
     free = [k for k in model.free if k not in vanished]
     jacobian = model.gradient(spec.x, model.population(len(spec.y)))[1][free]
-    jacobian = jacobian[:, np.isfinite(jacobian).all(axis=0)]
+    return _flat(jacobian[:, np.isfinite(jacobian).all(axis=0)], free)._replace(vanished=vanished)
+
+
+def of_linear_model(model: Model, spec: ModelSpec) -> Aliasing:
+    """Find the coefficients that rounding confounds.
+
+    Aliased columns are gone already, so the risk is in those that keep clear of zero, and a large factor costs nothing.
+    """
+    columns = {}
+    for term in summands(model.estimate.tree):
+        match term:
+            case ("p", k):
+                columns[k] = np.ones(len(spec.y))
+            case ("mul", ("p", k), ("x", column)) if spec.x[column].all():
+                columns[k] = spec.x[column]
+            case ("mul", ("p", k), ("sub", ("x", column), ("c", origin))):
+                columns[k] = spec.x[column] - origin
+    free = [k for k in model.free if k in columns]
+    return _flat(np.array([columns[k] for k in free]), free)
+
+
+def _flat(jacobian: np.ndarray, free: list[int]) -> Aliasing:
     if not jacobian.size:
-        return Aliasing(vanished)
+        return Aliasing()
     jacobian /= np.maximum(np.abs(jacobian).max(axis=1, keepdims=True), np.finfo(float).tiny)
     _, singular, directions = np.linalg.svd(np.linalg.qr(jacobian.T, mode="r"))
 
@@ -54,7 +76,7 @@ def aliasing(model: Model, spec: ModelSpec) -> Aliasing:
         flat = directions[np.count_nonzero(singular > limit * singular[0]) :]
         return tuple(np.compress((flat**2).sum(axis=0) > 1e-6, free).tolist())
 
-    return Aliasing(vanished, involved(ALIASED), involved(ILL_CONDITIONED))
+    return Aliasing((), involved(ALIASED), involved(ILL_CONDITIONED))
 
 
 @np.errstate(all="ignore")

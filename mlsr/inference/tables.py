@@ -38,7 +38,7 @@ def fixed_effects(model: Model, uncertainty: Uncertainty, alpha: float = 0.05) -
     free, estimate = model.free, model.estimate
     error = variance.of_estimates(model, uncertainty, np.eye(len(estimate.fixed))[:, free], model.population(len(free)))
     # The engine holds one of a set of aliased parameters still, which gives it an error of 0 and flatters the others.
-    lost = np.isin(free, model.unidentified)
+    lost = np.isin(free, model.unidentified) | ((error.value == 0) & (estimate.pooling == "partial"))
     error, index = error.times(np.where(lost, np.nan, 1)), pd.Index(model.fixed_names, dtype=str)
     return wald(estimate.fixed[free], error, alpha, index, np.isin(free, estimate.lognormal))
 

@@ -114,7 +114,8 @@ class Fitted:
     @cached_property
     def _examined(self) -> tuple[Model, aliasing.Aliasing]:
         model = build_model(self.spec, self.ranking.candidates[self.chosen].estimate, self.kind, self.reserved)
-        return model, aliasing.aliasing(model, self.spec) if self.kind == "nlme" else aliasing.Aliasing()
+        examine = aliasing.of_equation if self.kind == "nlme" else aliasing.of_linear_model
+        return model, aliasing.Aliasing() if self.kind == "msr" else examine(model, self.spec)
 
     @property
     def estimate(self) -> Estimate:

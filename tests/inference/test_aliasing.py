@@ -67,3 +67,18 @@ def test_a_category_that_is_always_censored_is_separated(sleep, family):
     table = sleep.assign(above=(sleep.Reaction > 280) * 1, Reaction=sleep.Reaction.clip(upper=280))
     fit = mlsr.rism("Reaction ~ Days + (1 | Subject)", table, censored="above", family=family)
     assert not fit.findings.separation
+
+
+@pytest.mark.filterwarnings("ignore:The data hardly tell")
+def test_powers_of_calendar_years_give_the_fit_of_orthogonal_ones(sleep):
+    table = sleep.eval("year = 2000 + 2*Days")
+    raw = mlsr.rism("Reaction ~ year + I(year^2) + I(year^3) + (1 | Subject)", table)
+    orthogonal = mlsr.rism("Reaction ~ poly(year, 3) + (1 | Subject)", table)
+    assert raw.llf == pytest.approx(orthogonal.llf, abs=1e-3)
+    assert raw.tvalues.iloc[-1] == pytest.approx(orthogonal.tvalues.iloc[-1], rel=0.01)
+
+
+def test_rism_names_a_slope_that_rounding_hides(sleep):
+    with pytest.warns(mlsr.MlsrWarning, match="hardly tell 'Intercept', 'b_time' apart"):
+        fit = mlsr.rism("Reaction ~ time + (time || Subject)", sleep.eval("time = 1.7e9 + Days"))
+    assert not (fit.bse == 0).any()
