@@ -31,3 +31,9 @@ def test_sr_list_refuses_what_it_would_ignore(right, options, message):
     table = load("sleepstudy").assign(rater=lambda rows: rows.index % 3)
     with pytest.raises(mlsr.MlsrError, match=message):
         mlsr.sr_list(f"Reaction ~ {right}", table, **options)
+
+
+def test_a_summary_says_that_the_groups_parameters_lack_their_effects():
+    table = load("sleepstudy").assign(late=lambda rows: rows.index >= 90)
+    fit = mlsr.nlme("Reaction ~ a + b*Days | Subject", table, effects={"a": "late"})
+    assert "leave out the terms of effects=" in " ".join(str(fit.summary()).split())

@@ -23,8 +23,8 @@ from mlsr.model.random import RandomTerm
 from mlsr.structures.program import evaluate
 from mlsr.structures.tree import Tree, map_leaves
 
-# Their block of the information is dense.
-_MOVES_AT_ONCE = 512
+# Their blocks of the information are dense.
+_MOVES_AT_ONCE, _CLUSTERS_AT_ONCE = 512, 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,9 +69,10 @@ def _of_departures(estimate: Estimate, n_columns: int) -> Tree:
     return map_leaves(estimate.tree, rewrite)
 
 
-def _pose(estimate: Estimate, rows: _NewRows, new: np.ndarray, known: np.ndarray) -> tuple[Sample, Solution]:
+def _pose(estimate: Estimate, rows: _NewRows, new: np.ndarray) -> tuple[Sample, Solution]:
     """Make every level's new groups a crossed level, over innermost groups that only carry the noise."""
     noise, q = estimate.noise, len(estimate.varying)
+    known = _working(estimate, rows.codes, new < 0)[:, estimate.varying]
     groups, sizes = np.unique(rows.codes[-1], return_counts=True)
     offsets, counts = np.concatenate([[0], np.cumsum(sizes)]), np.maximum(new.max(axis=1) + 1, 1)
     sample = Sample(
@@ -143,28 +144,42 @@ def _taken_up(sample: Sample, solution: Solution, moves: Any) -> tuple[Work, np.
     return work, np.hstack([*loadings, square_root(covariance)])
 
 
-def _calibrate_cluster(
-    estimate: Estimate, errors: Uncertainty, levels: Sequence[Level], rows: _NewRows, new: np.ndarray
-) -> None:
-    """Fill in the effects and errors of one set of rows' new groups."""
-    from scipy.sparse import csr_array
-
+def _renumbered(rows: _NewRows, new: np.ndarray) -> tuple[list[np.ndarray], np.ndarray]:
+    """List each level's new groups among some rows, and give the rows' places in those lists, or -1."""
     groups = [np.unique(codes[own >= 0]) for codes, own in zip(rows.codes, new, strict=True)]
-    new = np.where(new < 0, -1, [np.searchsorted(*pair) for pair in zip(groups, rows.codes, strict=True)])
+    return groups, np.where(new < 0, -1, [np.searchsorted(*pair) for pair in zip(groups, rows.codes, strict=True)])
 
-    def working() -> np.ndarray:
-        theta = np.tile(estimate.fixed, (len(rows.y), 1))
-        theta[:, estimate.varying] += sum(own[codes] for own, codes in zip(estimate.effects, rows.codes, strict=True))
-        return theta
 
-    sample, solution = _pose(estimate, rows, new, working()[:, estimate.varying])
-    solution = remix(sample, solution, MODES._replace(iterations=100))
+def _working(estimate: Estimate, codes: np.ndarray, counted: np.ndarray) -> np.ndarray:
+    """Return ``(n, p)`` working parameters, with the effects of the ``(n_levels, n)`` counted groups."""
+    theta = np.tile(estimate.fixed, (codes.shape[1], 1))
+    for effects, own, rows in zip(estimate.effects, codes, counted, strict=True):
+        theta[:, estimate.varying] += effects[own] * rows[:, None]
+    return theta
+
+
+def _fill_effects(estimate: Estimate, rows: _NewRows, new: np.ndarray) -> None:
+    """Fill in the effects of some rows' new groups."""
+    groups, new = _renumbered(rows, new)
+    solution = remix(*_pose(estimate, rows, new), MODES._replace(iterations=100))
     if not solution.deviance < np.inf:
         raise DataError("The equation is undefined at some of the rows to calibrate on. Leave those rows out.")
     for effects, own, found in zip(estimate.effects, groups, solution.crossed, strict=True):
         effects[own] = found[: len(own)]
 
-    theta, (n, q), s = estimate.natural(working()), (len(rows.y), len(estimate.varying)), errors.loadings.shape[1]
+
+def _fill_errors(
+    estimate: Estimate, errors: Uncertainty, levels: Sequence[Level], rows: _NewRows, new: np.ndarray
+) -> None:
+    """Fill in the errors of some rows' new groups, given their effects."""
+    from scipy.sparse import csr_array
+
+    groups, new = _renumbered(rows, new)
+    sample, solution = _pose(estimate, rows, new)
+    for effects, own, modes in zip(estimate.effects, groups, solution.crossed, strict=True):
+        modes[: len(own)] = effects[own]
+    theta = estimate.natural(_working(estimate, rows.codes, rows.codes >= 0))
+    n, q, s = len(rows.y), len(estimate.varying), errors.loadings.shape[1]
     gradient = evaluate(estimate.tree, np.nan_to_num(rows.x), theta, np.arange(n), gradient=True)[1].T
     gradient[:, estimate.lognormal] *= theta[:, estimate.lognormal]
     inherited, nested = _inherited(errors, levels, rows.codes, new)
@@ -175,16 +190,16 @@ def _calibrate_cluster(
     solution.factors[:-1] = factors_of(estimate, errors.covariances)
     solution = replace(solution, variances=variances[sample.identities], shapes=shapes)
     work, root = _taken_up(sample, solution, (of_fixed + slopes @ inherited).sorted_indices())
-    found: list[np.ndarray] = []
+    totals: list[np.ndarray] = []
     for place, own in enumerate(groups):
-        found.append(total := crossed_errors(work, root, place, sample.nesting.counts[place])[0][: len(own)])
+        totals.append(total := crossed_errors(work, root, place, sample.nesting.counts[place])[0][: len(own)])
         if len(own) and not levels[place].crossed:
             # A nested group's error includes that of the group above it, whether known or new.
             firsts = np.unique(new[place], return_index=True)[1][-len(own) :]
             above = np.full(len(own), -1) if not place or levels[place - 1].crossed else new[place - 1, firsts]
             known = nested[(q * firsts[:, None] + np.arange(q)).ravel()].toarray().reshape(len(own), q, -1)
             total[above < 0, :, : known.shape[2]] += known[above < 0]
-            total[above >= 0] += found[place - 1][above[above >= 0]]
+            total[above >= 0] += totals[place - 1][above[above >= 0]]
         errors.group_loadings[place][own] = total[:, :, :s]
         errors.group_covs[place][own] = total[:, :, s:] @ total[:, :, s:].swapaxes(1, 2)
 
@@ -228,6 +243,11 @@ def calibrate(
         noise=restricted,
         group_df=None if errors.group_df is None else np.append(errors.group_df, np.full(added, errors.group_df.sum())),
     )
-    for cluster in _clusters(new) if estimate.varying else ():
-        _calibrate_cluster(estimate, errors, levels, rows.take(cluster), new[:, cluster])
+    clusters = _clusters(new) if estimate.varying else []
+    for cluster in clusters:
+        _fill_effects(estimate, rows.take(cluster), new[:, cluster])
+    # The errors take no iteration, so one cluster cannot disturb another's.
+    for first in range(0, len(clusters), _CLUSTERS_AT_ONCE):
+        chosen = np.sort(np.concatenate(clusters[first : first + _CLUSTERS_AT_ONCE]))
+        _fill_errors(estimate, errors, levels, rows.take(chosen), new[:, chosen])
     return estimate, errors

@@ -53,11 +53,25 @@ def add_groups(model: Model, uncertainty: Uncertainty, frame: pd.DataFrame, weig
                 )
         levels.append(Level(own.name, own.index, codes, parents, crossed))
     times, censoring = (None if each is None else each[usable] for each in extras)
+    if times is not None and noise.correlation is not None:
+        _check_times(levels[-1].codes, times, noise.correlation, encoder.response.serial)
     estimate, uncertainty = fitting.calibrate(
         model.estimate, uncertainty, tuple(levels), np.nan_to_num(x), y[usable], weights[usable], times, censoring
     )
     encoder = replace(encoder, levels=labels, centres=_centres(encoder, frame))
     return replace(model, encoder=encoder, parents=tuple(own.parents for own in levels), estimate=estimate), uncertainty
+
+
+def _check_times(groups: np.ndarray, times: np.ndarray, correlation: float, name: str | None) -> None:
+    order = np.lexsort((times, groups))
+    distances = np.diff(times[order])[np.diff(groups[order]) == 0]
+    if not distances.all():
+        raise DataError(
+            f"serial= needs each row of a group at its own time, but {name!r} repeats within a group to calibrate. "
+            "Average the repeated rows."
+        )
+    if correlation < 0 and (distances % 1).any():
+        raise DataError(f"The serial correlation is negative, so a group's rows must be whole units of {name!r} apart.")
 
 
 def _centres(encoder: Encoder, frame: pd.DataFrame) -> tuple[GroupMeans, ...]:

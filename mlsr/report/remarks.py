@@ -128,5 +128,7 @@ def _reading(fit: Fitted) -> Iterator[str]:
             f"Log-normal: {', '.join(logged)}. The fixed effect is the groups' median, in its own units; "
             "the random effects are those of the logarithm."
         )
+    if "effect" in fit.model.roles and fit.estimate.varying:
+        yield "A group's parameters, here and in coef(), leave out the terms of effects=, which the equation adds."
     given = "the chosen structure, and do not allow for the search" if fit.kind == "msr" else "the structure"
     yield f"Standard errors, tests and intervals are conditional on {given}."

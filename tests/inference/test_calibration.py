@@ -128,3 +128,18 @@ def test_the_errors_of_many_known_groups_average_out_in_a_new_one(fresh, at_once
     terms = {name: (name == "rater") == (fresh == ["rater"]) for name in ("site", "subject", "rater")}
     expected = _error_of_a_sum(pd.concat([table, rows]), terms, fit.varcorr().set_index("grp").vcov, len(table))
     assert fit.calibrate(rows).coef_se(fresh[-1]).loc[100].item() == pytest.approx(expected, rel=0.03)
+
+
+@pytest.mark.parametrize(("days", "message"), [([1, 1], "'Days' repeats"), ([1, 1.5], "whole units of 'Days'")])
+def test_times_that_serial_correlation_cannot_take_are_named(sleep, days, message):
+    table = sleep.assign(Reaction=sleep.Reaction + 100 * (-1) ** sleep.Days)
+    fit = mlsr.rism("Reaction ~ Days + (1 | Subject)", table, serial="Days")
+    with pytest.raises(mlsr.DataError, match=message):
+        fit.calibrate({"Subject": "new", "Days": days, "Reaction": 300})
+
+
+def test_groups_calibrated_together_are_as_if_alone(trial_fit, trial):
+    fit, rows = trial_fit("crossed"), trial.assign(subject=trial.subject + 100)
+    together, alone = fit.calibrate(rows), fit.calibrate(rows[rows.subject == 103])
+    assert_allclose(together.coef("subject").loc[103], alone.coef("subject").loc[103])
+    assert_allclose(together.coef_se("subject").loc[103], alone.coef_se("subject").loc[103])
