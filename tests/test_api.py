@@ -108,7 +108,7 @@ def test_rism_reaches_statsmodels():
     ("call", "formula", "options", "message"),
     [
         ("msr", "y ~ sr(x) | g", {"method": "paper", "family": "poisson"}, "Gaussian only"),
-        ("msr", "y ~ sr(x) | g", {"variance": "power", "family": "poisson"}, "for Gaussian responses"),
+        ("msr", "I(x > 2) ~ sr(y) | g", {"variance": "power", "family": "binomial"}, "for Gaussian or Student"),
         ("msr", "y ~ sr(x) | g", {"max_params": 2}, "Did you mean 'max_parameters'"),
         ("msr", "y ~ sr(x) | g", {"n_job": 2}, "Did you mean 'n_jobs'"),
         ("msr", "y ~ sr(x)", {"variance": "group"}, "need"),
