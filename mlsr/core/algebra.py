@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from mlsr.core.jit import helper, scalar, summing, vector
+from mlsr.core.jit import helper, inlined, scalar, summing, vector
 
 _ALIASED = 1e-13
 
@@ -54,7 +54,7 @@ def solve(matrix: np.ndarray, solution: np.ndarray) -> float:
     return gain
 
 
-@helper
+@inlined
 def bilinear(matrix: np.ndarray, left: np.ndarray, right: np.ndarray) -> float:
     """Return ``left' A right``, with ``A`` the leading block of an upper triangle."""
     scalar()

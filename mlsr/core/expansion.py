@@ -73,8 +73,9 @@ def _multiply(target: np.ndarray, count: int, factor: np.ndarray) -> None:
 
 
 @helper
-def _differentiate(machine: Machine, data: Data, first: int, last: int, at: Expansion) -> None:
-    """Put the equation's values and derivatives at a run of groups in ``terms.eta`` and ``jacobian``."""
+def _differentiate(machine: Machine, data: Data, first: int, last: int, is_weighed: bool, at: Expansion) -> None:
+    """Put the equation's values at a run of groups in ``terms.eta``, and its derivatives, if need be times the rows'
+    root weights, in ``jacobian``."""
     scalar()
     offsets, values, eta = data.rows.offsets, machine.values, data.terms.eta
     p, result, bordered, head = at.modes.shape[1], len(machine.code) - 1, len(at.coefficients) > 0, first
@@ -91,7 +92,10 @@ def _differentiate(machine: Machine, data: Data, first: int, last: int, at: Expa
         if bordered:
             _add_border(data.border, at.coefficients, begin, count, p, values)
         run_block(machine, data.rows.x, begin, count)
-        fill(machine.adjoints[result], count, 1.0)
+        if is_weighed:
+            _move(data.rows.root_weights[begin:], count, machine.adjoints[result])
+        else:
+            fill(machine.adjoints[result], count, 1.0)
         backward(machine.code, count, values, machine.adjoints)
         _move(values[result], count, eta[place:])
         for i in range(count * bordered):
@@ -101,35 +105,42 @@ def _differentiate(machine: Machine, data: Data, first: int, last: int, at: Expa
 
 
 @summing
-def _gradient(jacobian: np.ndarray, terms: Terms, low: int, high: int, cross: np.ndarray) -> float:
-    """Fill the last column of a group's expansion; return its scatter."""
+def _gradients(
+    jacobian: np.ndarray, terms: Terms, offsets: np.ndarray, crosses: np.ndarray, scatters: np.ndarray
+) -> None:
+    """Fill the last column of a run of groups' expansions, and their scatters."""
     vector()
-    p, residual, loss, scatter = len(cross) - 1, terms.residual[low:], terms.loss[low:], terms.scatter[low:]
-    for j in range(p):
-        total, row = 0.0, jacobian[j, low:]
-        for i in range(high - low):
-            total += row[i] * residual[i]
-        cross[j, p] = total
-    total = spread = 0.0
-    for i in range(high - low):
-        total += loss[i]
-        spread += scatter[i]
-    cross[p, p] = total
-    return spread
+    p = len(jacobian)
+    for g in range(len(offsets) - 1):
+        low, count = offsets[g] - offsets[0], offsets[g + 1] - offsets[g]
+        residual, loss, scatter = terms.residual[low:], terms.loss[low:], terms.scatter[low:]
+        for j in range(p):
+            total, row = 0.0, jacobian[j, low:]
+            for i in range(count):
+                total += row[i] * residual[i]
+            crosses[g, j, p] = total
+        total = spread = 0.0
+        for i in range(count):
+            total += loss[i]
+            spread += scatter[i]
+        crosses[g, p, p], scatters[g] = total, spread
 
 
 @summing
-def _curvature(jacobian: np.ndarray, signs: np.ndarray, low: int, high: int, cross: np.ndarray) -> None:
+def _curvatures(jacobian: np.ndarray, signs: np.ndarray, offsets: np.ndarray, crosses: np.ndarray) -> None:
+    """Fill the rest of their expansions."""
     vector()
-    for j in range(len(cross) - 1):
-        first = jacobian[j, low:]
-        for k in range(j, len(cross) - 1):
-            total, second = 0.0, jacobian[k, low:]
-            for i in range(high - low):
-                total += first[i] * second[i]
-            for i in range(high - low if len(signs) else 0):
-                total += first[i] * second[i] * (signs[low + i] - 1)
-            cross[j, k] = total
+    for j in range(len(jacobian)):
+        for k in range(j, len(jacobian)):
+            for g in range(len(offsets) - 1):
+                low, total = offsets[g] - offsets[0], 0.0
+                first, second = jacobian[j, low:], jacobian[k, low:]
+                for i in range(offsets[g + 1] - offsets[g]):
+                    total += first[i] * second[i]
+                crosses[g, j, k] = total
+            for g in range(len(offsets) - 1 if len(signs) else 0):
+                for i in range(offsets[g] - offsets[0], offsets[g + 1] - offsets[0]):
+                    crosses[g, j, k] += jacobian[j, i] * jacobian[k, i] * (signs[i] - 1)
 
 
 @helper
@@ -155,17 +166,17 @@ def _expand_run(
     offsets, terms, jacobian, border = data.rows.offsets, data.terms, data.jacobian, data.border
     begin, count, p = offsets[first], offsets[last] - offsets[first], at.modes.shape[1]
     serial, bordered = len(data.likelihood.gaps) > 0, len(at.coefficients) > 0
-    _differentiate(machine, data, first, last, at)
-    if serial or not data.likelihood.quadratic:
+    plain = data.likelihood.quadratic and not serial
+    _differentiate(machine, data, first, last, plain, at)
+    if not plain:
         for g in range(first, last):
             fill(terms.sigma[offsets[g] - begin :], offsets[g + 1] - offsets[g], math.sqrt(variances[g]))
     signs = at.signs[begin : begin + count]
     fill(signs, len(signs), 1.0)
     row_terms(data.likelihood, data.shapes, data.rows, begin, count, terms, signs[: count * signed])
-    for k in range(p):
+    for k in range(0 if plain else p):
         _multiply(jacobian[k], count, terms.root)
-    for g in range(first, last):
-        at.scatters[g] = _gradient(jacobian, terms, offsets[g] - begin, offsets[g + 1] - begin, at.crosses[g])
+    _gradients(jacobian, terms, offsets[first : last + 1], at.crosses[first:], at.scatters[first:])
     if bordered:
         first_leaf = len(border.bounds) - 1 - len(offsets)
         for link in range(border.bounds[first_leaf + first], border.bounds[first_leaf + last]):
@@ -176,8 +187,7 @@ def _expand_run(
         for i in range(count - 1, 0, -1):
             if terms.echo[i] != 0:
                 jacobian[k, i] = terms.stretch[i] * (jacobian[k, i] - terms.echo[i] * jacobian[k, i - 1])
-    for g in range(first, last):
-        _curvature(jacobian, signs, offsets[g] - begin, offsets[g + 1] - begin, at.crosses[g])
+    _curvatures(jacobian, signs, offsets[first : last + 1], at.crosses[first:])
     for i in range(count * bordered):
         sign = signs[i] if len(signs) else 1.0
         for entry in range(border.starts[begin + i], border.starts[begin + i + 1]):

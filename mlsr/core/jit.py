@@ -154,7 +154,7 @@ def helper(function: Callable[..., Any]) -> Any:
 
 
 def inlined(function: Callable[..., Any]) -> Any:
-    """Compile a small helper that must dissolve into its caller's loop for that loop to vectorise."""
+    """Compile a small helper that must dissolve into its caller's loop, to vectorise it or to save the call."""
     return _internal(function, forceinline=True)
 
 

@@ -48,7 +48,9 @@ class Likelihood(NamedTuple):
 class Terms(NamedTuple):
     """One value for each of a run of rows. ``scatter`` sums to the residual variance times its degrees of freedom.
 
-    Serial correlation is removed from a column ``e`` by ``stretch * (e - echo * previous e)``.
+    Serial correlation is removed from a column ``e`` by ``stretch * (e - echo * previous e)``. The rest are a scaled
+    family's steps: the standard residual ``z``, its -2 log density beyond the normal's constant in ``surprise``, half
+    of that's slope in ``pull`` and of its ``curvature``, and whether the row is ``bounded``.
     """
 
     eta: np.ndarray
@@ -60,18 +62,16 @@ class Terms(NamedTuple):
     echo: np.ndarray
     stretch: np.ndarray
     lever: np.ndarray
+    z: np.ndarray
+    surprise: np.ndarray
     pull: np.ndarray
+    curvature: np.ndarray
+    bounded: np.ndarray
 
 
 @helper
 def _echo(correlation: float, gap: float) -> float:
     return 0.0 if gap == np.inf else (correlation if gap == 1 else math.pow(correlation, gap))
-
-
-@helper
-def _student_constant(freedom: float) -> float:
-    """Return -2 log density at zero, less the normal's."""
-    return 2 * (math.lgamma(freedom / 2) - math.lgamma((freedom + 1) / 2)) + math.log(freedom / 2)
 
 
 @helper
@@ -113,45 +113,85 @@ def _standardise(
 
 
 @helper
+def _innovations(correlation: float, gaps: np.ndarray, count: int, terms: Terms) -> None:
+    """Fill ``z`` with what is new in each residual, given the one before it."""
+    error = terms.residual
+    for i in range(count):
+        echo = terms.echo[i] = _echo(correlation, gaps[i])
+        terms.stretch[i] = 1 / math.sqrt(1 - echo * echo)
+        terms.z[i] = terms.stretch[i] * (error[i] - echo * error[i - 1] if echo != 0 else error[i]) / terms.sigma[i]
+
+
+@helper
+def _normal(count: int, terms: Terms) -> None:
+    vector()
+    z, surprise, pull, curvature = terms.z, terms.surprise, terms.pull, terms.curvature
+    for i in range(count):
+        surprise[i], pull[i], curvature[i] = z[i] * z[i], z[i], 1.0
+
+
+@helper
+def _student(freedom: float, count: int, terms: Terms) -> None:
+    """The curvature is the expected one, which unlike the observed one is positive."""
+    vector()
+    z, surprise, pull, curvature = terms.z, terms.surprise, terms.pull, terms.curvature
+    at_zero = 2 * (math.lgamma(freedom / 2) - math.lgamma((freedom + 1) / 2)) + math.log(freedom / 2)
+    for i in range(count):
+        spread = 1 + z[i] * z[i] / freedom
+        surprise[i], pull[i] = at_zero + (freedom + 1) * log(spread), (1 + 1 / freedom) * z[i] / spread
+        curvature[i] = (freedom + 1) / (freedom + 3)
+
+
+@helper
+def _censor(freedom: float, sides: np.ndarray, count: int, weight: np.ndarray, terms: Terms) -> None:
+    """Give each bound its tail's probability, under t or, with infinite ``freedom``, the normal.
+
+    That is no density, so the scale's part in the loss is taken out again.
+    """
+    for i in range(count):
+        side = sides[i]
+        if side != 0:
+            z = side * terms.z[i]
+            tail = log_student_tail(z, freedom) if freedom < np.inf else log_normal_tail(z)
+            hazard = math.exp(-0.5 * (terms.surprise[i] + _LOG_TWO_PI) - tail)
+            terms.curvature[i] = max(hazard * (hazard - side * terms.pull[i]), 0.1 * hazard * hazard, _LEAST_WEIGHT)
+            terms.surprise[i] = -2 * tail - _LOG_TWO_PI - terms.loss[i] - 2 * math.log(terms.sigma[i] / weight[i])
+            terms.pull[i], terms.bounded[i] = side * hazard, 1.0
+
+
+@helper
 def _scaled(
     likelihood: Likelihood, shapes: np.ndarray, begin: int, count: int, y: np.ndarray, weight: np.ndarray, terms: Terms
 ) -> None:
-    """Normal or t residuals under any variance model, correlation and censoring.
-
-    The weight is the expected curvature, which unlike t's observed one is positive, or a normal tail's own.
-    """
+    """Normal or t residuals under any variance model, correlation and censoring."""
     vector()
+    root, error, loss, lever, sigma = terms.root, terms.residual, terms.loss, terms.lever, terms.sigma
+    z, surprise, pull, curvature, bounded = terms.z, terms.surprise, terms.pull, terms.curvature, terms.bounded
+    serial, freedom = len(likelihood.gaps) > 0, math.exp(shapes[OWN]) if likelihood.family == STUDENT else np.inf
     _standardise(likelihood, shapes[SPREAD], count, y, weight, terms)
-    root, error, loss, lever, pull = terms.root, terms.residual, terms.loss, terms.lever, terms.pull
-    student, serial, censored = likelihood.family == STUDENT, len(likelihood.gaps) > 0, len(likelihood.censoring) > 0
-    freedom, correlation = math.exp(shapes[OWN]), math.tanh(shapes[SERIAL])
-    normaliser = _student_constant(freedom) if student else 0.0
     for i in range(count):
-        echo = terms.echo[i] = _echo(correlation, likelihood.gaps[begin + i]) if serial else 0.0
-        stretch = terms.stretch[i] = 1 / math.sqrt(1 - echo * echo) if serial else 1.0
-        sigma = terms.sigma[i]
-        z = (stretch * (error[i] - echo * error[i - 1]) if echo != 0 else error[i]) / sigma
-        own, influence, curvature = z * z, z, 1.0
-        if student:
-            own = normaliser + (freedom + 1) * math.log1p(z * z / freedom)
-            influence, curvature = (freedom + 1) * z / (freedom + z * z), (freedom + 1) / (freedom + 3)
-        side = likelihood.censoring[begin + i] if censored else 0.0
-        if side != 0:
-            tail = log_student_tail(side * z, freedom) if student else log_normal_tail(side * z)
-            hazard = math.exp(-0.5 * (own + _LOG_TWO_PI) - tail)
-            curvature = max(hazard * (hazard - side * influence), 0.1 * hazard * hazard, _LEAST_WEIGHT)
-            # A bound has a probability, not a density, so the density's scale is taken out again.
-            own = -2 * tail - _LOG_TWO_PI - loss[i] - 2 * math.log(sigma / weight[i])
-            influence = side * hazard
-        loss[i] = sigma * sigma * (own + loss[i])
-        terms.scatter[i] = sigma * sigma * (z * influence + abs(side))
-        pull[i], terms.eta[i] = sigma * influence * stretch, curvature
+        z[i], bounded[i] = error[i] / sigma[i], 0.0
+    if serial:
+        _innovations(math.tanh(shapes[SERIAL]), likelihood.gaps[begin:], count, terms)
+    if freedom < np.inf:
+        _student(freedom, count, terms)
+    else:
+        _normal(count, terms)
+    if len(likelihood.censoring):
+        _censor(freedom, likelihood.censoring[begin:], count, weight, terms)
+    scatter = terms.scatter
     for i in range(count):
-        variance, exact = terms.sigma[i] ** 2, not censored or likelihood.censoring[begin + i] == 0
-        passed = pull[i] - terms.echo[i + 1] * pull[i + 1] if serial and i + 1 < count else pull[i]
-        score = passed * (root[i] + error[i] * lever[i]) - exact * variance * lever[i]
-        root[i] = math.sqrt(terms.eta[i] * (root[i] ** 2 + 2 * variance * lever[i] ** 2))
-        error[i] = score / root[i]
+        loss[i] = sigma[i] ** 2 * (surprise[i] + loss[i])
+    for i in range(count):
+        scatter[i] = sigma[i] ** 2 * (z[i] * pull[i] + bounded[i])
+    for i in range(count * serial):  # a residual is part of its own innovation, and of the next
+        later = terms.echo[i + 1] * terms.stretch[i + 1] * pull[i + 1] if i + 1 < count else 0.0
+        pull[i] = terms.stretch[i] * pull[i] - later
+    for i in range(count):
+        error[i] = sigma[i] * (pull[i] * (root[i] + error[i] * lever[i]) - (1 - bounded[i]) * sigma[i] * lever[i])
+    for i in range(count):
+        root[i] = math.sqrt(curvature[i] * (root[i] ** 2 + 2 * (sigma[i] * lever[i]) ** 2))
+        error[i] /= root[i]
 
 
 @helper
@@ -219,7 +259,7 @@ def _inflate(
 def row_terms(
     likelihood: Likelihood, shapes: np.ndarray, rows: Rows, begin: int, count: int, terms: Terms, signs: np.ndarray
 ) -> None:
-    """Fill in the terms of ``count`` rows from ``begin``, whole groups, given ``eta``, which is lost, and ``sigma``.
+    """Fill in the terms of ``count`` rows from ``begin``, whole groups, given ``eta`` and ``sigma``.
 
     Where a weight is negative, that is marked in ``signs``, which is for these rows, or empty if it must not be.
     """

@@ -11,7 +11,7 @@ import numpy as np
 
 from mlsr.core.algebra import blend, clear, copy, eliminate
 from mlsr.core.expansion import Expansion
-from mlsr.core.jit import helper, scalar
+from mlsr.core.jit import helper, inlined, scalar
 from mlsr.core.layout import Border, Nesting
 
 _LONG = 8
@@ -126,7 +126,7 @@ def gather_within(
         _add_outer(messages.link_roots[low:high], border.link_columns[low:high], -weight, messages, within)
 
 
-@helper
+@inlined
 def _integrate(
     message: np.ndarray, factor: np.ndarray, lower: np.ndarray, diagonal: np.ndarray, column: np.ndarray
 ) -> float:

@@ -147,39 +147,49 @@ def _advance(machine: Machine, work: Work) -> None:
 
 
 @helper
-def _step_shape(machine: Machine, model: Model, limits: Limits, schedule: Schedule, which: int, work: Work) -> float:
-    """Take a Newton step in one shape, from three values of the deviance; return about how much it gains."""
+def _deviance_in_shapes(model: Model, schedule: Schedule, constant: float, work: Work) -> float:
+    """Solve the present expansion; a sum of squares is taken at the best common multiple of all variances."""
     scalar()
-    shapes, variances, n = work.data.shapes, work.linearised.components.variances, model.offsets[-1]
-    start, least, most = shapes[which], limits.least[which], limits.most[which]
-    middle = min(max(start, least + _PROBE), most - _PROBE)
-    below = here = above = 0.0
-    for offset in (-_PROBE, 0.0, _PROBE):
-        shapes[which] = middle + offset
-        constant = _expand(machine, False, work)
-        deviance = _solve(model, schedule, 0, work)
-        below, here, above = here, above, deviance.total + constant
-        if model.quadratic:  # at the best common multiple of all variances
-            squares = deviance.penalty
-            for g in range(len(variances)):
-                squares += work.linearised.steps.losses[g] / variances[g]
-            above += n * math.log(squares / n) - squares
-    reach = 0.3 if which == SPREAD else 1.5
-    change = middle - start + _PROBE / 2 * (below - above) / max(below + above - 2 * here, 1e-12)
-    shapes[which] = min(max(start + min(max(change, -reach), reach), least), most) if change == change else start
-    return abs((shapes[which] - start) * (below - above)) / (2 * _PROBE)
+    deviance, variances, n = _solve(model, schedule, 0, work), work.linearised.components.variances, model.offsets[-1]
+    if not model.quadratic:
+        return deviance.total + constant
+    squares = deviance.penalty
+    for g in range(len(variances)):
+        squares += work.linearised.steps.losses[g] / variances[g]
+    return deviance.total + constant + n * math.log(squares / n) - squares
 
 
 @helper
-def _step_noise(machine: Machine, model: Model, limits: Limits, schedule: Schedule, work: Work) -> float:
-    """Move what the linearised model cannot: the shapes, and the variances of a loss that is not quadratic."""
+def _step_noise(
+    machine: Machine, model: Model, limits: Limits, schedule: Schedule, constant: float, work: Work
+) -> float:
+    """Move what the linearised model cannot; return about how much that gains.
+
+    Each shape takes a Newton step, from three values of the deviance. The variances of a loss that is not quadratic
+    go to where the present scatter puts them.
+    """
     scalar()
-    linearised, gain = work.linearised, 0.0
-    if work.data.likelihood.scaled and not model.quadratic:
-        best_variances(model, work.present.scatters, linearised, linearised.components.variances)
-    for which in range(len(work.data.shapes)):
-        if limits.least[which] < limits.most[which]:
-            gain += _step_shape(machine, model, limits, schedule, which, work)
+    linearised, shapes, gain, is_present = work.linearised, work.data.shapes, 0.0, True
+    rescaled = work.data.likelihood.scaled and not model.quadratic
+    if rescaled:
+        best_variances(model, work.present.scatters, linearised, linearised.scoring.aimed_variances)
+    for which in range(len(shapes)):
+        start, least, most = shapes[which], limits.least[which], limits.most[which]
+        if least == most:
+            continue
+        middle = min(max(start, least + _PROBE), most - _PROBE)
+        here = below = above = 0.0
+        for offset in (0.0, -_PROBE, _PROBE):
+            shapes[which] = middle + offset
+            if not (is_present and shapes[which] == start):
+                constant = _expand(machine, False, work)
+            here, below, above, is_present = below, above, _deviance_in_shapes(model, schedule, constant, work), False
+        reach = 0.3 if which == SPREAD else 1.5
+        change = middle - start + _PROBE / 2 * (below - above) / max(below + above - 2 * here, 1e-12)
+        shapes[which] = min(max(start + min(max(change, -reach), reach), least), most) if change == change else start
+        gain += abs((shapes[which] - start) * (below - above)) / (2 * _PROBE)
+    if rescaled:
+        copy(linearised.scoring.aimed_variances, linearised.components.variances)
     return gain
 
 
@@ -295,7 +305,7 @@ def _alternate(
         if iteration == 0 and schedule.start == COLD:
             _start(machine, model, work)
         elif iteration and estimating and noisy:
-            unrest = _step_noise(machine, model, limits, schedule, work)
+            unrest = _step_noise(machine, model, limits, schedule, constant, work)
             constant = _expand(machine, False, work)
         deviance = _solve(model, schedule, schedule.steps * estimating, work)
         if not deviance.total < np.inf:

@@ -8,7 +8,7 @@ import numpy as np
 from mlsr.core.algebra import bilinear, clear, copy
 from mlsr.core.conditioning import Posterior, condition, sum_leverages
 from mlsr.core.expansion import Expansion
-from mlsr.core.jit import helper, scalar
+from mlsr.core.jit import helper, inlined, scalar
 from mlsr.core.layout import Border, Nesting
 from mlsr.core.marginal import Messages, centre, downward, gather_within, upward
 from mlsr.core.scoring import scoring_step
@@ -105,7 +105,7 @@ def data_deviance(model: Model, losses: np.ndarray, variances: np.ndarray) -> fl
     return total
 
 
-@helper
+@inlined
 def expected_change(crosses: np.ndarray, steps: Steps, g: int, own: float, shared: float) -> tuple[float, float]:
     """Return the linear and the quadratic part of the change in a group's loss, at shares of the two steps."""
     scalar()

@@ -11,7 +11,7 @@ from mlsr.fitting.mixed import Solution, arrange, condition, remix, run, stage
 from mlsr.fitting.sample import Sample
 from mlsr.fitting.shapes import shapes_of
 
-MODES = Schedule(HELD, iterations=40, steps=0, tolerance=1e-10, moments=False)
+MODES = Schedule(HELD, iterations=40, steps=0, tolerance=1e-8, moments=False)
 
 _MOST_VARIANCES = 30
 _MOST_LINEAR = 30

@@ -11,10 +11,10 @@ from mlsr.errors import DataError
 from mlsr.fitting.chart import MODES
 from mlsr.fitting.equation import split
 from mlsr.fitting.estimate import Estimate
-from mlsr.fitting.laplace import is_least_squares, maximise, refit_fixed, restrict
+from mlsr.fitting.laplace import maximise, refit_fixed, restrict
 from mlsr.fitting.linear import linear_model
 from mlsr.fitting.mixed import CLOSE, Mixing, Solution, remix, solve, transfer
-from mlsr.fitting.optima import best_optimum
+from mlsr.fitting.optima import best_optimum, climb_from, look_again
 from mlsr.fitting.sample import Sample, prepare
 from mlsr.fitting.separate import QUICK, least_squares, pooled
 from mlsr.fitting.state import as_estimate, is_singular, resume
@@ -133,14 +133,13 @@ def fit_structure(
             start = np.append(start, np.full(len(parts.places) - len(start), np.nan))
             start[list(lognormal)] = np.log(start[list(lognormal)])
             start = start[list(parts.places[:p])]
-        approached = [each for each in _approach_curve(sample, parts.tree, mixing, seed, start, runner) if each]
-        # Least squares alone was already polished by a method that loses fewer digits.
-        polished = (
-            not (mixing.varying or parts.terms or reml)
-            and variance == "common"
-            and is_least_squares(sample, approached[0])
-        )
-        found = [each if polished else _conclude(sample, each, reml, runner) for each in approached]
+        approached = _approach_curve(sample, parts.tree, mixing, seed, start, runner)
+        found = [_conclude(sample, each, reml, runner) for each in approached if each]
+        if not (reml or found[0].converged):
+            if start is not None and np.isfinite(start).all():
+                found[0] = climb_from(sample, found[0], [start], runner)
+            else:
+                found[0] = look_again(sample, found[0], seed, runner)
     _check_collapse(spec, sample, found[0])
     estimate, *others = (as_estimate(sample, each, parts, bool(spec.levels)) for each in found)
     return estimate, next((other for other in others if other.llf > estimate.llf + 0.5), None)

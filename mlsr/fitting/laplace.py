@@ -23,10 +23,12 @@ JOINT_MODES = MODES._replace(start=JOINT)
 
 _NEAR = Schedule(WARM, iterations=15, steps=30, tolerance=1e-3)
 _DIFFERENCE = 2e-3
+_FLAT = 0.03  # a slope that leaves under a thousandth to gain
 _ROWS_IN_A_TASK = 20_000
 # Past this many rows times nodes, quadrature corrects the likelihood at Laplace's optimum, and does not move it.
 _MOST_INTEGRATED = 3_000_000
 _NEGLIGIBLE = 0.01
+_CHARTS = 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,7 +61,7 @@ def _descend(objective: _Objective, runner: Runner | None) -> Solution:
     chart = objective.chart
     n_tasks = min(len(chart.directions), chart.sample.n * len(chart.directions) // _ROWS_IN_A_TASK + 1)
     origin, steps = np.zeros(len(chart.directions)), _DIFFERENCE * np.eye(len(chart.directions))
-    best, slope = _at(objective, (origin, chart.origin)), np.inf if len(steps) else 0.0
+    best, slope = _at(objective, (origin, chart.origin)), np.inf
     if not (first := best.deviance) < np.inf:
         return replace(chart.origin, converged=False)
 
@@ -77,18 +79,23 @@ def _descend(objective: _Objective, runner: Runner | None) -> Solution:
             best, slope = here, np.abs(gradient).max()
         return here.deviance - first, gradient
 
-    if len(steps):
-        minimize(value_and_gradient, origin, jac=True, method="BFGS", options={"gtol": 0.005, "maxiter": 60})
-    ended = remix(chart.sample, best, objective.schedule._replace(moments=True))
-    return replace(ended, deviance=best.deviance, converged=bool(best.converged and slope < 0.1))
+    closing = replace(objective, schedule=objective.schedule._replace(moments=True))
+    if not len(steps):
+        return _at(closing, (origin, best))
+    found = minimize(value_and_gradient, origin, jac=True, method="BFGS", options={"gtol": _FLAT, "maxiter": 60})
+    # One more of Newton's steps needs no gradient to be judged.
+    ended = _at(closing, (found.x - found.hess_inv @ found.jac, best))
+    if not ended.deviance <= best.deviance + 1e-6:
+        ended = replace(remix(chart.sample, best, closing.schedule), deviance=best.deviance)
+    return replace(ended, converged=bool(best.converged and slope < 3 * _FLAT))
 
 
 def _climb(sample: Sample, solution: Solution, integrated: bool, runner: Runner | None) -> Solution:
     reml = solution.mixing.reml
-    for _ in range(2):  # a chart can stop suiting on the way
-        chart = chart_about(sample, solution, fixed=not reml, variances=True)
+    for attempt in range(_CHARTS):  # a chart can stop suiting on the way
+        chart, before = chart_about(sample, solution, fixed=not reml, variances=True), solution.deviance
         solution = _descend(_Objective(chart, JOINT_MODES if reml else MODES, integrated), runner)
-        if solution.converged:
+        if solution.converged or (attempt and not solution.deviance < before - _FLAT**2):
             break
     return solution
 
@@ -105,9 +112,15 @@ def maximise(sample: Sample, solution: Solution, runner: Runner | None = None) -
 
     Under REML, the fixed effects end at their joint mode with the random ones.
     """
+    return solution if solution.finished else replace(_maximise(sample, solution, runner), finished=True)
+
+
+def _maximise(sample: Sample, solution: Solution, runner: Runner | None) -> Solution:
     exact = is_least_squares(sample, solution)
     refined = remix(sample, solution, EXACT if exact else _NEAR)
-    if refined.deviance < solution.deviance + 1:
+    if refined.deviance < solution.deviance + 1 and (
+        exact or refined.converged or refined.deviance < solution.deviance
+    ):
         solution = refined
     # Where rounding shows in the deviance it cannot be differenced, and the groups' parameters are as good as known.
     rounding = sample.n * sample.scales.rounding / solution.variances.min()
@@ -126,7 +139,7 @@ def maximise(sample: Sample, solution: Solution, runner: Runner | None = None) -
 
 def restrict(sample: Sample, solution: Solution, runner: Runner | None = None) -> Solution:
     """Estimate the variances again, by REML."""
-    start = replace(solution, mixing=replace(solution.mixing, reml=True), deviance=np.inf)
+    start = replace(solution, mixing=replace(solution.mixing, reml=True), deviance=np.inf, finished=False)
     return maximise(sample, start, runner)
 
 

@@ -56,7 +56,7 @@ class Solution:
 
     The border's coefficients are split into ``linear`` ones, and effects ``(n_groups, p)`` for each ``crossed`` level.
     ``information (p, p)`` sums the groups' ``J'J``, and ``moments`` holds each level's ``H``. ``aliased`` says that the
-    linear terms can stand in for a parameter.
+    linear terms can stand in for a parameter. A ``finished`` solution has been through ``maximise``, or its like.
     """
 
     tree: Tree
@@ -73,6 +73,7 @@ class Solution:
     information: np.ndarray = field(default_factory=lambda: np.zeros((0, 0)))
     moments: np.ndarray = field(default_factory=lambda: np.zeros((0, 0, 0)))
     aliased: bool = False
+    finished: bool = False
 
     @property
     def group_modes(self) -> np.ndarray:
@@ -106,6 +107,11 @@ class Arrangement:
     crossed: tuple[list[int], ...]
     terms: np.ndarray
     pinned: np.ndarray
+
+    @cached_property
+    def upper(self) -> tuple[np.ndarray, np.ndarray]:
+        """Index the kernel's upper triangle as a whole matrix, in the parameters' own order."""
+        return np.minimum.outer(self.back, self.back), np.maximum.outer(self.back, self.back)
 
 
 def arrange(sample: Sample, mixing: Mixing, p: int) -> Arrangement:
@@ -212,7 +218,6 @@ def solve_with_work(
     for level, own in enumerate(arrangement.crossed):
         crossed.append(np.zeros((sample.nesting.counts[level], p)))
         crossed[-1][:, own] = state.coefficients[0, firsts[level] : firsts[level + 1]].reshape(len(crossed[-1]), -1)
-    upper = work.present.crosses.sum(axis=0)
     idle = work.linearised.trailing.idle[state.coefficients.shape[1] :]
     solution = Solution(
         tree=tree,
@@ -226,7 +231,7 @@ def solve_with_work(
         shapes=state.shapes[0],
         deviance=float(state.deviance[0]),
         converged=bool(state.converged[0]),
-        information=upper[np.minimum.outer(back, back), np.maximum.outer(back, back)],
+        information=work.present.crosses.sum(axis=0)[arrangement.upper],
         moments=work.linearised.posterior.information,
         aliased=bool(len(sample.linear.hosts) and (idle > arrangement.pinned).any()),
     )

@@ -1,5 +1,6 @@
 """The best optimum of one structure's likelihood, or the one that the user's start leads to."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Literal
 
@@ -7,13 +8,14 @@ import numpy as np
 
 from mlsr.errors import DataError
 from mlsr.fitting.algebra import is_identifiable
-from mlsr.fitting.landscape import Landscape
-from mlsr.fitting.laplace import maximise
+from mlsr.fitting.landscape import DESCENT, Landscape
+from mlsr.fitting.laplace import is_least_squares, maximise
 from mlsr.fitting.mirrors import by_naturalness
 from mlsr.fitting.mixed import CLOSE, Mixing, Solution, solve, staged
 from mlsr.fitting.own_curves import OwnCurves
 from mlsr.fitting.polish import polish, residuals
 from mlsr.fitting.sample import Sample
+from mlsr.fitting.shapes import as_noise
 from mlsr.parallel import Runner
 from mlsr.structures.program import evaluate
 from mlsr.structures.roles import roles_in
@@ -46,8 +48,10 @@ def _least_squares(sample: Sample, tree: Tree, mixing: Mixing, theta: np.ndarray
     if roles_in(tree).has_corners and mixing.variance == "common" and 0 < least < its:
         # Gauss-Newton steps leave a minimum that sits on a corner.
         solution, its = replace(solution, deviance=solution.deviance + sample.n * np.log(least / its)), least
-    stands = abs(its - least) <= 1e-6 * least + 1e-20 * np.sum((rows.root_weights * rows.y) ** 2)
-    return replace(solution, fixed=theta, converged=reached) if stands else solution
+    stands = is_least_squares(sample, solution) and abs(its - least) <= 1e-6 * least + 1e-20 * np.sum(
+        (rows.root_weights * rows.y) ** 2
+    )
+    return replace(solution, fixed=theta, converged=reached, finished=True) if stands else solution
 
 
 def _fits(sample: Sample, tree: Tree, mixing: Mixing, theta: np.ndarray, seed: int, reach: _Reach) -> list[Solution]:
@@ -116,6 +120,47 @@ def _is_determined(landscape: Landscape, theta: np.ndarray, other: np.ndarray) -
     moves = np.linalg.norm(slopes, axis=1) * (np.abs(theta) + np.abs(other))
     felt = moves[landscape.roles.nonlinear] > 1e-7 * np.linalg.norm(root_weights * y)
     return bool(felt.all()) and is_identifiable(slopes @ slopes.T)
+
+
+def climb_from(sample: Sample, stuck: Solution, starts: Sequence[np.ndarray], runner: Runner | None) -> Solution:
+    """Go uphill from each start until a fit converges; return the best of these and one that did not.
+
+    Alternation can drift along a curved valley, so here it only starts the variances.
+    """
+    for start in starts:
+        near = solve(sample, stuck.tree, stuck.mixing, start[None], CLOSE._replace(iterations=1))
+        if near.deviance < np.inf and (found := maximise(sample, near, runner)).deviance < stuck.deviance - _EQUAL:
+            stuck = found
+        if stuck.converged:
+            break
+    return stuck
+
+
+def look_again(sample: Sample, stuck: Solution, seed: int, runner: Runner | None) -> Solution:
+    """Search afresh after a fit that did not converge, on what it makes of the rows; return the better of the two.
+
+    One curve through the raw rows can mislead, where groups, covariates or the link bend it. The working response
+    about the population's curve is rid of these. A fit that runs to infinity as a rate goes to zero often has its
+    optimum at a rate of the other sign, so those are tried too.
+    """
+    family, rows, eta = sample.family, sample.rows, stuck.fitted(sample)
+    noise, mean = as_noise(sample, stuck.mixing.variance, stuck.variances, stuck.shapes), family.link.inverse(eta)
+    population = evaluate(stuck.tree, rows.x, stuck.fixed[None], np.zeros(sample.n, int))
+    slope, scale = family.link.slope(mean), noise.scale(mean, noise.sigma[sample.codes])
+    spread = (
+        scale / rows.root_weights
+        if family.scaled
+        else family.variance(mean, scale, noise.shape, rows.root_weights**2) ** 0.5
+    )
+    cleaned = rows._replace(y=population + (rows.y - mean) / slope, root_weights=slope / spread)
+    if not np.isfinite(cleaned.y + cleaned.root_weights).all():
+        return stuck
+    landscape = Landscape(stuck.tree, cleaned, seed + 1).explore()
+    if not len(landscape.losses):
+        return stuck
+    theta, nonlinear = landscape.mirrors()[0], landscape.roles.nonlinear[:_MOST_MIRRORS]
+    flipped = theta * (1 - 2 * np.eye(len(theta))[nonlinear])
+    return climb_from(sample, stuck, [theta, *landscape.descend(flipped, DESCENT._replace(iterations=0))[0]], runner)
 
 
 @np.errstate(all="ignore")

@@ -28,7 +28,7 @@ _table = lru_cache(maxsize=8)(draw_table)
 
 def machine_for(programs: Programs) -> Machine:
     """Allocate scratch for the longest of some programs."""
-    return scratch(programs.code, programs.constants, int(np.diff(programs.bounds).max()))
+    return scratch(programs.code, programs.constants, int((programs.bounds[1:] - programs.bounds[:-1]).max()))
 
 
 def take(programs: Programs, numbers: np.ndarray) -> Programs:

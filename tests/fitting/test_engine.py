@@ -222,3 +222,14 @@ def test_a_variance_by_group_that_collapses_is_refused():
     data = table(0).assign(y=lambda rows: np.where(rows.g == 2, 1.0, rows.y))
     with pytest.raises(mlsr.DataError, match="every row of g 2, so a variance for each group has no estimate"):
         mlsr.rism("y ~ 1 | g", data, variance="group")
+
+
+def test_a_curve_is_found_where_one_through_the_raw_shares_bends_the_other_way():
+    rng, data = np.random.default_rng(3), table(3, 200)
+    eta = 3 * (1 + 0.2 * rng.normal(size=6)[data.g]) * np.exp(-0.5 * data.x) + 0.3 * rng.normal(size=14)[data.item]
+    data["y"], data["w"] = rng.binomial(9, 1 / (1 + np.exp(-eta))) / 9, 9.0
+    options = {"varying": {"g": ["a"], "item": ["c"]}, "weights": "w", "family": "binomial"}
+    fit = mlsr.nlme("y ~ c + a*exp(-k*x) | g + item", data, **options)
+    led = mlsr.nlme("y ~ c + a*exp(-k*x) | g + item", data, start={"c": 0, "a": 3, "k": 0.5}, **options)
+    assert fit.converged and fit.params["k"] > 0
+    assert fit.llf == pytest.approx(led.llf, abs=0.01)
