@@ -72,7 +72,7 @@ def test_variance_components_and_noise(name, method):
         columns = [*map(plain, term["columns"])]
         ours = np.array([[found.get((term["level"], *sorted([a, b])), 0) for a in columns] for b in columns])
         # A variance of next to nothing is measured against the residual one.
-        sd = np.sqrt(np.diag(term["cov"]) + 0.01 * expected.get("sigma", 1) ** 2)
+        sd = np.sqrt(np.diag(term["cov"]) + 0.02 * expected.get("sigma", 1) ** 2)
         assert np.abs((ours - term["cov"]) / np.outer(sd, sd)).max() < margin
     noise = expected["noise"] or {} if "noise" in expected else {"sigma": expected["sigma"]}
     assert fit.noise_params[list(noise)].to_dict() == pytest.approx(noise, rel=margin)

@@ -13,11 +13,11 @@ from mlsr.fitting.equation import split
 from mlsr.fitting.estimate import Estimate
 from mlsr.fitting.laplace import maximise, refit_fixed, restrict
 from mlsr.fitting.linear import linear_model
-from mlsr.fitting.mixed import CLOSE, Mixing, Solution, remix, solve, transfer
+from mlsr.fitting.mixed import CLOSE, Mixing, Solution, is_singular, remix, solve, transfer
 from mlsr.fitting.optima import best_optimum, climb_from, look_again
 from mlsr.fitting.sample import Sample, prepare
 from mlsr.fitting.separate import QUICK, least_squares, pooled
-from mlsr.fitting.state import as_estimate, is_singular, resume
+from mlsr.fitting.state import as_estimate, resume
 from mlsr.formula.spec import ModelSpec
 from mlsr.formula.table import listing
 from mlsr.model.random import RandomTerm, terms_at, varying_in

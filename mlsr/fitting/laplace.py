@@ -12,7 +12,7 @@ from scipy.optimize import minimize
 
 from mlsr.core.mixed import JOINT, WARM, Schedule
 from mlsr.fitting.chart import MODES, Chart, chart_about
-from mlsr.fitting.mixed import EXACT, Solution, remix
+from mlsr.fitting.mixed import EXACT, Solution, is_singular, remix
 from mlsr.fitting.quadrature import correction, count_nodes
 from mlsr.fitting.sample import Sample
 from mlsr.fitting.shapes import likelihood_of
@@ -23,12 +23,12 @@ JOINT_MODES = MODES._replace(start=JOINT)
 
 _NEAR = Schedule(WARM, iterations=15, steps=30, tolerance=1e-3)
 _DIFFERENCE = 2e-3
-_FLAT = 0.03  # a slope that leaves under a thousandth to gain
+_FLAT = 0.01
 _ROWS_IN_A_TASK = 20_000
 # Past this many rows times nodes, quadrature corrects the likelihood at Laplace's optimum, and does not move it.
 _MOST_INTEGRATED = 3_000_000
 _NEGLIGIBLE = 0.01
-_CHARTS = 3
+_CHARTS = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,15 +87,29 @@ def _descend(objective: _Objective, runner: Runner | None) -> Solution:
     ended = _at(closing, (found.x - found.hess_inv @ found.jac, best))
     if not ended.deviance <= best.deviance + 1e-6:
         ended = replace(remix(chart.sample, best, closing.schedule), deviance=best.deviance)
-    return replace(ended, converged=bool(best.converged and slope < 3 * _FLAT))
+    return replace(ended, converged=bool(best.converged and slope < 10 * _FLAT))
+
+
+def _lifted(objective: _Objective, solution: Solution) -> Solution | None:
+    """Return a better solution off the boundary, if scoring leads to one. A chart cannot raise a variance from zero."""
+    sample = objective.chart.sample
+    if not any(is_singular(sample, solution, term) for term in solution.mixing.terms(sample.open_levels)):
+        return None
+    factors = remix(sample, solution, Schedule(WARM, iterations=1, steps=2, tolerance=0.1, moments=False)).factors
+    found = remix(sample, replace(solution, factors=factors), objective.schedule._replace(moments=True))
+    found = _integrated(sample, found) if objective.integrated else found
+    return found if found.deviance < solution.deviance - _FLAT else None
 
 
 def _climb(sample: Sample, solution: Solution, integrated: bool, runner: Runner | None) -> Solution:
     reml = solution.mixing.reml
     for attempt in range(_CHARTS):  # a chart can stop suiting on the way
         chart, before = chart_about(sample, solution, fixed=not reml, variances=True), solution.deviance
-        solution = _descend(_Objective(chart, JOINT_MODES if reml else MODES, integrated), runner)
-        if solution.converged or (attempt and not solution.deviance < before - _FLAT**2):
+        objective = _Objective(chart, JOINT_MODES if reml else MODES, integrated)
+        solution = _descend(objective, runner)
+        if lifted := _lifted(objective, solution):
+            solution = replace(lifted, converged=False)
+        elif solution.converged or (attempt and not solution.deviance < before - _FLAT):
             break
     return solution
 

@@ -23,6 +23,8 @@ ROUGH = Schedule(COLD, iterations=7, steps=4, tolerance=0.5, moments=False)
 CLOSE = Schedule(COLD, iterations=25, steps=10, tolerance=0.02)
 EXACT = Schedule(WARM, iterations=40, steps=100, tolerance=1e-6)
 
+_SINGULAR = 1e-6
+
 
 @dataclass(frozen=True)
 class Mixing:
@@ -284,3 +286,11 @@ def reliabilities(sample: Sample, solution: Solution) -> np.ndarray:
     """Return ``(n_levels, q)``: along each principal direction, the share of the groups' spread that is real."""
     whitened = solution.factors.swapaxes(1, 2) @ solution.moments @ solution.factors
     return np.linalg.eigvalsh(whitened) / sample.nesting.counts[:, None]
+
+
+def is_singular(sample: Sample, solution: Solution, term: RandomTerm) -> bool:
+    """Tell whether, in some direction, next to nothing of the groups' spread is real."""
+    places = np.searchsorted(solution.mixing.varying, term.parameters)
+    factor, information = (each[term.level][np.ix_(places, places)] for each in (solution.factors, solution.moments))
+    reliabilities = np.linalg.eigvalsh(np.nan_to_num(factor.T @ information @ factor))
+    return bool(reliabilities.min() < _SINGULAR * sample.nesting.counts[term.level])

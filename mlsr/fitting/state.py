@@ -7,27 +7,17 @@ import numpy as np
 from mlsr.fitting.algebra import square_root
 from mlsr.fitting.equation import Split, split
 from mlsr.fitting.estimate import Estimate
-from mlsr.fitting.mixed import Mixing, Solution
+from mlsr.fitting.mixed import Mixing, Solution, is_singular
 from mlsr.fitting.sample import Sample, prepare
 from mlsr.fitting.shapes import as_noise, count_noise, from_noise
 from mlsr.formula.spec import ModelSpec
 from mlsr.model.random import RandomTerm, count_covariances
 from mlsr.structures.tree import columns
 
-_SINGULAR = 1e-6
-
 
 def by_level(sample: Sample, of_nodes: np.ndarray) -> list[np.ndarray]:
     """Split an array over the nodes into one for each nested level."""
     return np.split(of_nodes[: len(sample.nesting.parents)], np.cumsum(sample.nesting.counts[len(sample.crossed) : -1]))
-
-
-def is_singular(sample: Sample, solution: Solution, term: RandomTerm) -> bool:
-    """Tell whether, in some direction, next to nothing of the groups' spread is real."""
-    places = np.searchsorted(solution.mixing.varying, term.parameters)
-    factor, information = (each[term.level][np.ix_(places, places)] for each in (solution.factors, solution.moments))
-    reliabilities = np.linalg.eigvalsh(np.nan_to_num(factor.T @ information @ factor))
-    return bool(reliabilities.min() < _SINGULAR * sample.nesting.counts[term.level])
 
 
 def as_estimate(sample: Sample, solution: Solution, parts: Split, grouped: bool) -> Estimate:
