@@ -97,7 +97,7 @@ def test_big_groups_do_not_buy_their_curve_at_a_small_ones_expense():
     signal = np.where(g == 0, 3 + x + 0.6 * z, 1000.0 * g * (5 * x / (1 + x)))
     data = pd.DataFrame({"g": g, "x": x, "z": z, "y": signal + np.where(g, 600.0 * g, 0.8) * rng.normal(size=len(g))})
     fit = mlsr.msr("y ~ sr(x + z) | g", data)
-    assert fit.resid[g == 0].std() < 0.9
+    assert fit.resid[g == 0].std() < 1.05 * (data.y - signal)[g == 0].std()
     assert fit.estimate.noise.variance == "group"
 
 
