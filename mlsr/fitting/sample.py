@@ -22,7 +22,8 @@ class Scales:
 
     ``rounding`` is the variance of the rounding error in a residual, and ``least_variance`` the residual variance at
     which a fit counts as exact. A variance that follows the mean is measured at ``typical_mean``, and stops falling at
-    ``least_mean``. A serial correlation is measured at the distance ``gap``, and can be negative if it is ``signed``.
+    ``least_mean``. A serial correlation is estimated at the short distance ``gap``, so that it can vanish between any
+    two rows, and is reported at the ``typical_gap``. It can be negative if it is ``signed``.
     """
 
     rounding: float
@@ -30,6 +31,7 @@ class Scales:
     typical_mean: float
     least_mean: float
     gap: float = 1.0
+    typical_gap: float = 1.0
     signed: bool = False
 
 
@@ -240,7 +242,8 @@ def _scales(family: Family, rows: Rows, times: np.ndarray | None) -> Scales:
     if times is None or not len(gaps := np.delete(np.diff(times), rows.offsets[1:-1] - 1)):
         return scales
     signed = bool((gaps == np.round(gaps)).all() and np.median(gaps) < 4 and (gaps == 1).any())
-    return replace(scales, gap=1.0 if signed else float(np.median(gaps)), signed=signed)
+    typical = 1.0 if signed else float(np.median(gaps))
+    return replace(scales, gap=max(float(gaps.min()), 1e-5 * typical), typical_gap=typical, signed=signed)
 
 
 def prepare(spec: ModelSpec, linear: Linear | None = None, needed: Sequence[int] | None = None) -> Sample:

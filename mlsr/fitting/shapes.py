@@ -17,7 +17,7 @@ _SPREADS = {
     "proportional": (POWER, 1.0, 1.0, 1.0),
     "combined": (COMBINED, 0.5, 0.0, 1.0),
 }
-_MOST_SERIAL, _LEAST_SERIAL = 6.0, 1e-6
+_MOST_SERIAL, _LEAST_SERIAL = 1 - 1e-5, 1e-6
 _MOST_LOGIT = 12.0
 _NONE = np.zeros(0)
 
@@ -45,7 +45,8 @@ def shapes_of(sample: Sample, variance: str) -> tuple[np.ndarray, Limits]:
     if sample.family.shape is not None:
         table[:, OWN] = np.log(sample.family.shape[1:])
     if sample.times is not None:
-        table[:, SERIAL] = 0.2, -_MOST_SERIAL if sample.scales.signed else _LEAST_SERIAL, _MOST_SERIAL
+        start, most = np.arctanh(np.array([0.2, _MOST_SERIAL]) ** (sample.scales.gap / sample.scales.typical_gap))
+        table[:, SERIAL] = start, -most if sample.scales.signed else _LEAST_SERIAL, most
     if sample.zero_inflated:
         table[:, ZEROS] = -2.0, -_MOST_LOGIT, _MOST_LOGIT
     return table[0], Limits(table[1], table[2], sample.scales.rounding)
@@ -62,6 +63,9 @@ def as_noise(sample: Sample, variance: str, variances: np.ndarray, shapes: np.nd
     """Express the kernel's residual variances and shapes in the response's units."""
     scales, sigma, spread = sample.scales, np.sqrt(variances), float(shapes[SPREAD])
     combined = _SPREADS[variance][0] == COMBINED
+    correlation, gap = math.tanh(shapes[SERIAL]), scales.gap
+    if abs(typical := correlation ** (scales.typical_gap / gap)) > 1e-100:
+        correlation, gap = typical, scales.typical_gap
     return Noise(
         name=sample.family.name,
         variance=variance,
@@ -71,8 +75,8 @@ def as_noise(sample: Sample, variance: str, variances: np.ndarray, shapes: np.nd
         slope=float(sigma[0]) * spread / scales.typical_mean if combined else 0.0,
         shape=None if sample.family.shape is None else math.exp(shapes[OWN]),
         zero_share=1 / (1 + math.exp(-shapes[ZEROS])) if sample.zero_inflated else None,
-        correlation=None if sample.times is None else math.tanh(shapes[SERIAL]),
-        gap=scales.gap,
+        correlation=None if sample.times is None else correlation,
+        gap=gap,
         censored=sample.censoring is not None,
     )
 
@@ -83,6 +87,6 @@ def from_noise(sample: Sample, noise: Noise) -> tuple[np.ndarray, np.ndarray]:
     sigma = noise.sigma * typical**noise.power + noise.slope * typical
     shapes[SPREAD] = noise.slope * typical / sigma[0] if noise.slope else noise.power
     shapes[OWN] = math.log(noise.shape or 1.0)
-    shapes[SERIAL] = math.atanh(noise.correlation or 0.0)
+    shapes[SERIAL] = math.atanh((noise.correlation or 0.0) ** (sample.scales.gap / noise.gap))
     shapes[ZEROS] = math.log(noise.zero_share / (1 - noise.zero_share)) if noise.zero_share else 0.0
     return sigma**2, shapes

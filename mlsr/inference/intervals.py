@@ -81,9 +81,12 @@ class _Curve:
     def prediction(self, alpha: float, weights: np.ndarray) -> np.ndarray:
         """Return the mean and the limits for a new row: its own distribution, mixed over the curve's."""
         noise, groups = self.uncertainty.noise, innermost(self.codes)
-        total = self.error
+        rows = noise.at(self.eta, groups, weights)
         if noise.family.scaled:
-            total += variance.of_residuals(self.uncertainty, noise.at(self.eta, groups, weights).variance, self.codes)
+            total = self.error + variance.of_residuals(self.uncertainty, rows.variance, self.codes)
+        else:
+            on_link = rows.variance / noise.family.link.slope(noise.family.link.inverse(self.eta)) ** 2
+            total = variance.Variance(self.error.value + np.nan_to_num(on_link, posinf=0.0), self.error.slopes)
         if noise.family.normal and not noise.follows_mean:
             return np.array([self.eta, *self._limits(total, alpha)])
         # The variances are estimates, so both sources of scatter widen as Student's quantile does over the normal one.
@@ -91,6 +94,8 @@ class _Curve:
         critical = total.critical(alpha)
         if noise.family.scaled:
             weights = weights * (score / critical) ** 2
+        else:  # the family's own scatter cannot be widened, so the curve's takes its share too
+            critical = np.sqrt(score**2 + (critical**2 - score**2) * np.nan_to_num(total.value / self.error.value))
         limits = [
             Mixture(noise, self.eta, np.abs(limit - self.eta) / score, groups, weights).quantile(probability)
             for limit, probability in zip(self._reach(self.error.se, critical), (alpha / 2, 1 - alpha / 2), strict=True)

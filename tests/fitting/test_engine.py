@@ -233,3 +233,9 @@ def test_a_curve_is_found_where_one_through_the_raw_shares_bends_the_other_way()
     led = mlsr.nlme("y ~ c + a*exp(-k*x) | g + item", data, start={"c": 0, "a": 3, "k": 0.5}, **options)
     assert fit.converged and fit.params["k"] > 0
     assert fit.llf == pytest.approx(led.llf, abs=0.01)
+
+
+def test_serial_correlation_can_vanish_between_the_closest_rows():
+    rng, g = np.random.default_rng(0), np.repeat(range(150), 8)
+    data = {"g": g, "t": rng.uniform(0, 10, 1200), "y": rng.normal(size=150)[g] + rng.normal(size=1200)}
+    assert 0 <= mlsr.rism("y ~ t + (1 | g)", data, serial="t").llf - mlsr.rism("y ~ t + (1 | g)", data).llf + 0.01 < 3
