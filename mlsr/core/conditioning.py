@@ -10,7 +10,7 @@ import numpy as np
 
 from mlsr.core.algebra import dot, multiply
 from mlsr.core.expansion import Expansion
-from mlsr.core.jit import helper, scalar
+from mlsr.core.jit import helper, scalar, unrolled
 from mlsr.core.layout import Border, Nesting
 from mlsr.core.marginal import Messages, unpack
 
@@ -133,8 +133,10 @@ def _spread(node: int, parent: int, prior: np.ndarray, border: Border, messages:
                 spread[j, k] += product[j, i] * kept[k, i] + noise[j, i] * noise[k, i]
 
 
-@helper
+@unrolled
 def condition(
+    q: int,
+    p: int,
     factors: np.ndarray,
     nesting: Nesting,
     border: Border,
@@ -147,8 +149,7 @@ def condition(
 
     Each innermost group gets the degrees of freedom of its own effects; return those of the outer groups.
     """
-    scalar()
-    n_nodes, q, w, m = len(nesting.parents), factors.shape[1], out.spreads.shape[1], len(messages.within)
+    n_nodes, w, m = len(nesting.parents), out.spreads.shape[1], len(messages.within)
     first_leaf, spreading, outer = n_nodes - len(out.degrees), len(messages.whiteners) > 0, 0.0
     prior, predicted, left = out.squares[0], out.squares[1], out.squares[2]
     for k in range(w * spreading):

@@ -161,3 +161,24 @@ def inlined(function: Callable[..., Any]) -> Any:
 def summing(function: Callable[..., Any]) -> Any:
     """Compile a helper whose sums may be reordered, and so vectorised."""
     return _internal(function, fastmath={"contract", "reassoc", "nsz"})
+
+
+def unrolled(function: Callable[..., Any]) -> Any:
+    """Compile a helper that starts with the counts of varying and of all parameters, and loops over these.
+
+    A search spends its time on two to four parameters that all vary. Copies for those have no loops left, and are
+    twice as fast.
+    """
+    body = inlined(function)
+
+    @helper
+    def small(q: int, rest: tuple[Any, ...]) -> Any:
+        vector()
+        return body(2, 2, *rest) if q == 2 else body(3, 3, *rest) if q == 3 else body(4, 4, *rest)
+
+    @helper
+    def any_size(q: int, p: int, *rest: Any) -> Any:
+        scalar()
+        return small(q, rest) if 2 <= q == p <= 4 else body(q, p, *rest)
+
+    return any_size

@@ -11,7 +11,7 @@ import numpy as np
 
 from mlsr.core.algebra import blend, clear, copy, eliminate
 from mlsr.core.expansion import Expansion
-from mlsr.core.jit import helper, inlined, scalar
+from mlsr.core.jit import helper, inlined, scalar, unrolled
 from mlsr.core.layout import Border, Nesting
 
 _LONG = 8
@@ -128,14 +128,18 @@ def gather_within(
 
 @inlined
 def _integrate(
-    message: np.ndarray, factor: np.ndarray, lower: np.ndarray, diagonal: np.ndarray, column: np.ndarray
+    q: int,
+    width: int,
+    message: np.ndarray,
+    factor: np.ndarray,
+    lower: np.ndarray,
+    diagonal: np.ndarray,
+    column: np.ndarray,
 ) -> float:
     """Turn the rows ``T`` into ``V^-1/2 T``, where ``V = I + T Lambda Lambda' T'``; return ``log|V|``.
 
     ``V^-1/2`` is left as ``diagonal`` times the inverse of the unit triangle ``lower``.
     """
-    scalar()
-    q = len(factor)
     for i in range(q):
         diagonal[i] = 1.0
         for j in range(i):
@@ -159,13 +163,13 @@ def _integrate(
         for k in range(i):
             message[i, k] = 0.0
         for j in range(i):
-            for k in range(len(message)):
+            for k in range(width):
                 message[i, k] -= lower[i, j] * message[j, k]
     log_determinant, product = 0.0, 1.0
     for i in range(q):
         product *= diagonal[i]
         diagonal[i] = 1 / math.sqrt(diagonal[i])
-        for k in range(len(message)):
+        for k in range(width):
             message[i, k] *= diagonal[i]
         if product > 1e100 or i == q - 1:
             log_determinant, product = log_determinant + math.log(product), 1.0
@@ -205,14 +209,20 @@ def _pass_links(
     _add_outer(links[low:high], border.link_columns[low:high], 1.0, messages, dense)
 
 
-@helper
+@unrolled
 def upward(
-    variances: np.ndarray, factors: np.ndarray, nesting: Nesting, border: Border, messages: Messages, dense: np.ndarray
+    q: int,
+    p: int,
+    variances: np.ndarray,
+    factors: np.ndarray,
+    nesting: Nesting,
+    border: Border,
+    messages: Messages,
+    dense: np.ndarray,
 ) -> float:
     """Integrate the nested levels out, leaving the trailing block's equations in ``dense``; return ``log|V|``."""
-    scalar()
-    nodes, links, n_nodes, q = messages.nodes, messages.links, len(nesting.parents), factors.shape[1]
-    width, first_leaf, m = nodes.shape[1], n_nodes - len(variances), len(messages.within)
+    nodes, links, n_nodes = messages.nodes, messages.links, len(nesting.parents)
+    width, first_leaf, m = p + 1, n_nodes - len(variances), len(messages.within)
     clear(nodes[:first_leaf])
     clear(nodes[n_nodes:])
     clear(links)
@@ -239,7 +249,7 @@ def upward(
                 else:
                     target[j, k] += precision * source[j, k]
         factor = factors[nesting.levels[node]]
-        log_determinant += _integrate(message, factor, messages.lower, messages.diagonal, messages.column)
+        log_determinant += _integrate(q, width, message, factor, messages.lower, messages.diagonal, messages.column)
         for j in range(width - 1):
             for k in range(j, width):
                 total = 0.0
@@ -261,12 +271,13 @@ def upward(
     return log_determinant
 
 
-@helper
-def downward(factors: np.ndarray, nesting: Nesting, border: Border, step: np.ndarray, messages: Messages) -> float:
+@unrolled
+def downward(
+    q: int, p: int, factors: np.ndarray, nesting: Nesting, border: Border, step: np.ndarray, messages: Messages
+) -> float:
     """From the trailing block's step, find every node's modes and scores; return the modes' ``sum u'u``."""
-    scalar()
     shifts, scores, n_nodes, m = messages.shifts, messages.scores, len(nesting.parents), len(messages.within)
-    p, q, penalty = shifts.shape[1], factors.shape[1], 0.0
+    penalty = 0.0
     copy(step[m:], shifts[n_nodes])
     clear(scores)
     for node in range(n_nodes):

@@ -143,13 +143,13 @@ def _solve(model: Model, border: Border, at: Expansion, held: bool, work: Linear
     scalar()
     factors, variances = work.components.factors, work.components.variances
     nesting, block, steps = model.nesting, work.trailing, work.steps
-    p, n_random, everything = len(work.fixed), border.firsts[-1], len(block.step)
-    log_determinant = upward(variances, factors, nesting, border, work.messages, block.information)
+    q, p, n_random, everything = factors.shape[1], len(work.fixed), border.firsts[-1], len(block.step)
+    log_determinant = upward(q, p, variances, factors, nesting, border, work.messages, block.information)
     n_moved, n_integrated = n_random if held else everything, everything if model.reml else n_random
     penalty, trailing_part = solve_trailing(
         border, nesting.counts, factors, model.pinned, at.coefficients, n_moved, n_integrated, block
     )
-    penalty += downward(factors, nesting, border, block.step, work.messages)
+    penalty += downward(q, p, factors, nesting, border, block.step, work.messages)
     if len(at.coefficients):
         _step_border(model.offsets, border, at, block.step, steps)
     first_leaf = len(nesting.parents) - len(variances)
@@ -175,7 +175,10 @@ def take_moments(model: Model, border: Border, at: Expansion, detailed: bool, wo
     if spreading:
         counts = model.nesting.counts
         shared = invert_trailing(border, counts, n_integrated, block, out.squares, out.information, out.scatter)
-    shared += condition(factors, model.nesting, border, work.messages, block.system, detailed or model.by_group, out)
+    q, p = factors.shape[1], len(work.fixed)
+    shared += condition(
+        q, p, factors, model.nesting, border, work.messages, block.system, detailed or model.by_group, out
+    )
     if spreading and model.by_group:
         sum_leverages(at, offsets, variances, border, block.system, out)
     else:
