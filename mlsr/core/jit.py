@@ -124,6 +124,9 @@ class _Fragment(JITCodeLibrary):
 
     codegen: Any = SimpleNamespace(set_env=lambda *_: None)
 
+    def _optimize_functions(self, module: Any) -> None:
+        module.data_layout = self._codegen._data_layout
+
     def _optimize_final_module(self) -> None:
         pass
 
@@ -140,7 +143,7 @@ class _FragmentCompiler(Compiler):
 def _internal(function: Callable[..., Any], **options: Any) -> Any:
     if _DISABLED:
         return _interpreted(function)
-    settings: dict[str, Any] = _OPTIONS | {"_nrt": False, "no_cpython_wrapper": True} | options
+    settings: dict[str, Any] = _OPTIONS | {"_nrt": False, "no_cpython_wrapper": True, "no_rewrites": True} | options
     dispatcher: Any = numba.njit(pipeline_class=_FragmentCompiler, **settings)(function)
     resolve = dispatcher.get_call_template
     # Otherwise numba compiles one copy for each constant that a caller passes.
@@ -166,8 +169,7 @@ def summing(function: Callable[..., Any]) -> Any:
 def unrolled(function: Callable[..., Any]) -> Any:
     """Compile a helper that starts with the counts of varying and of all parameters, and loops over these.
 
-    A search spends its time on two to four parameters that all vary. Copies for those have no loops left, and are
-    twice as fast.
+    A search spends its time on two to four parameters that all vary. Copies for those have no loops left.
     """
     body = inlined(function)
 
