@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from mlsr.bench import intervals, levels, plants, real, scale, simulations, synthetic, timing, versus_r
+from mlsr.bench import crossed, intervals, levels, plants, real, scale, simulations, synthetic, timing, versus_r
 from mlsr.bench.methods import METHODS
 from mlsr.bench.msrbench import SETUPS
 from mlsr.bench.report import Table, hardware
@@ -34,6 +34,7 @@ BENCHMARKS: dict[str, Callable[..., list[Table]]] = {
         timing.timing,
         scale.scale,
         versus_r.nlme,
+        crossed.crossed,
     )
 }
 

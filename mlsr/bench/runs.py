@@ -1,5 +1,6 @@
 """What every benchmark needs to run its cases: a choice among them, workers and a clock."""
 
+import sys
 import time
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -56,3 +57,23 @@ def repeated(runs: int, function: Callable[..., Any], *args: Any, **kwargs: Any)
     """Time a call ``runs`` times after one untimed call, which loads its code; return the median run."""
     timed(function, *args, **kwargs)
     return sorted((timed(function, *args, **kwargs) for _ in range(runs)), key=lambda run: run.elapsed)[runs // 2]
+
+
+def succeeded(run: Timed) -> Timed:
+    """Return a run, or raise its error."""
+    if run.error:
+        raise MlsrError(run.error)
+    return run
+
+
+def in_new_process(function: Callable[..., Any], *args: Any) -> Timed:
+    """Give a call its own process, so that the peak memory is its own."""
+    with ProcessPoolExecutor(1, mp_context=get_context("spawn")) as pool:
+        return timed(pool.submit(function, *args).result)
+
+
+def peak_mib() -> float:
+    """Return the most memory that this process has held."""
+    import resource  # Windows lacks it, and can still run the other cases
+
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)

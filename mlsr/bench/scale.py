@@ -3,8 +3,6 @@
 import subprocess
 import sys
 from collections.abc import Callable, Sequence
-from concurrent.futures import ProcessPoolExecutor
-from multiprocessing import get_context
 from typing import Any
 
 import numpy as np
@@ -18,8 +16,7 @@ from mlsr.bench import laws
 from mlsr.bench.peers import default_mixedlm
 from mlsr.bench.recovery import Equation, Verdict, judge
 from mlsr.bench.report import Table
-from mlsr.bench.runs import Timed, choose, repeated, timed
-from mlsr.errors import MlsrError
+from mlsr.bench.runs import Timed, choose, in_new_process, peak_mib, repeated, succeeded, timed
 from mlsr.parallel import Runner
 
 Measures = dict[str, Any]
@@ -31,20 +28,8 @@ def _sample(groups: float, rows: int = 100, decoys: int = 0) -> laws.Sample:
     return laws.simulate(law, laws.generator("scale", 0), groups=max(3, round(groups)), rows=rows, noise=0.05)
 
 
-def _succeeded(run: Timed) -> Timed:
-    if run.error:
-        raise MlsrError(run.error)
-    return run
-
-
 def _search(sample: laws.Sample, **options: Any) -> Timed:
-    return _succeeded(timed(mlsr.msr, sample.formula, sample.table, progress=False, **options))
-
-
-def _peak_mib() -> float:
-    import resource  # Windows lacks it, and can still run the other cases
-
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
+    return succeeded(timed(mlsr.msr, sample.formula, sample.table, progress=False, **options))
 
 
 def _large(sample: laws.Sample) -> Measures:
@@ -54,20 +39,20 @@ def _large(sample: laws.Sample) -> Measures:
         "rows": len(sample.table),
         "msr, elapsed s": run.elapsed,
         "msr, CPU s": run.cpu,
-        "peak memory, MiB": _peak_mib(),
+        "peak memory, MiB": peak_mib(),
         "predictors used": " ".join(
             name for name in sample.law.ranges if name in map(str, run.value.expression.atoms())
         ),
         "law found": judge(Equation.of(run.value), sample) is Verdict.EXACT,
-        "predict, s": _succeeded(timed(run.value.predict, sample.table)).elapsed,
+        "predict, s": succeeded(timed(run.value.predict, sample.table)).elapsed,
     }
 
 
 def _mlicc(size: float) -> Measures:
     formula, table = "y ~ x1 + x2 + x3 | g", _sample(10_000 * size).table
     mlsr.mlicc(formula, table.head(300))
-    run = _succeeded(timed(mlsr.mlicc, formula, table))
-    return {"rows": len(table), "elapsed s": run.elapsed, "peak memory, MiB": _peak_mib()}
+    run = succeeded(timed(mlsr.mlicc, formula, table))
+    return {"rows": len(table), "elapsed s": run.elapsed, "peak memory, MiB": peak_mib()}
 
 
 def _threads(size: float) -> Measures:
@@ -103,8 +88,8 @@ def _kmeans(size: float) -> Measures:
 
     points = np.random.default_rng(0).standard_normal((max(30, round(3000 * size)), 3))
     n_clusters = len(points) // 15
-    ours = _succeeded(repeated(3, lambda: balanced_kmeans(points, n_clusters, np.random.default_rng(0))))
-    theirs = _succeeded(timed(assignment_kmeans, points, n_clusters, np.random.default_rng(0)))
+    ours = succeeded(repeated(3, lambda: balanced_kmeans(points, n_clusters, np.random.default_rng(0))))
+    theirs = succeeded(timed(assignment_kmeans, points, n_clusters, np.random.default_rng(0)))
     squares = [
         np.sum((points - pd.DataFrame(points).groupby(run.value).transform("mean").to_numpy()) ** 2)
         for run in (ours, theirs)
@@ -130,14 +115,14 @@ def _rism(_: float) -> Measures:
             "MixedLM": repeated(1, default_mixedlm, table, y, x, level),
         }
         for method, run in runs.items():
-            measures[f"{name}, {method}"] = f"{run.elapsed:.3f} s, log-likelihood {_succeeded(run).value.llf:.3f}"
+            measures[f"{name}, {method}"] = f"{run.elapsed:.3f} s, log-likelihood {succeeded(run).value.llf:.3f}"
     return measures
 
 
 def _start_up(_: float) -> Measures:
     scripts = {"import, s": "import mlsr", "import, fit sleepstudy and print, s": START_UP}
     return {
-        name: _succeeded(
+        name: succeeded(
             repeated(1, subprocess.run, [sys.executable, "-c", script], capture_output=True, check=True)
         ).elapsed
         for name, script in scripts.items()
@@ -159,15 +144,13 @@ CASES: dict[str, Callable[[float], Measures]] = {
 def scale(runner: Runner, *, cases: Sequence[str] = (), size: float = 1.0) -> list[Table]:
     """A million rows, 50 predictors, threads, k-means, rism and start-up. These use every core, so keep to one job."""
     names = choose(cases, CASES)
-    results = runner.map(_in_new_process, size, names)
+    results = runner.map(_case, size, names)
     rows = [(name, *measure) for name, own in zip(names, results, strict=True) for measure in own.items()]
     return [Table("Scale", pd.DataFrame(rows, columns=["case", "measure", "value"]).set_index("case"))]
 
 
-def _in_new_process(size: float, name: str) -> Measures:
-    """Give a case its own process, so that the peak memory is its own."""
-    with ProcessPoolExecutor(1, mp_context=get_context("spawn")) as pool:
-        run = timed(pool.submit(_measure, name, size).result)
+def _case(size: float, name: str) -> Measures:
+    run = in_new_process(_measure, name, size)
     return {"failed": run.error} if run.error else run.value
 
 

@@ -8,7 +8,7 @@ import pytest
 
 import mlsr
 from mlsr import bench
-from mlsr.bench import commands, laws, methods
+from mlsr.bench import commands, crossed, laws, methods
 
 
 def printed(capsys, line):
@@ -84,6 +84,20 @@ def test_a_scale_case_runs_in_its_own_process():
     assert values["ratio of within-cluster sums of squares"] == pytest.approx(1, abs=0.25)
 
 
+def test_a_crossed_fit_is_measured(tmp_path):
+    mlsr.datasets.load("Penicillin").to_csv(file := tmp_path / "rows.csv", index=False)
+    fitting, errors, llf, peak = crossed.measure(file, "diameter ~ (1 | plate) + (1 | sample)", "gaussian", 1)
+    assert llf == pytest.approx(-166.094, abs=1e-3)  # lmer(..., Penicillin, REML = FALSE)
+    assert min(fitting, errors) > 0
+    assert 10 < peak < 100_000
+
+
+def test_the_crossed_benchmark_names_what_it_needs(capsys, monkeypatch):
+    monkeypatch.setenv("PATH", "")
+    assert bench.main(["crossed"]) == 2
+    assert "R with its lme4 package" in capsys.readouterr().err
+
+
 @pytest.mark.parametrize(
     ("line", "message"),
     [
@@ -95,6 +109,7 @@ def test_a_scale_case_runs_in_its_own_process():
         ("synthetic --methods eggp", "`peers` extra"),
         ("synthetic --setups 2var-size --cases S1", "S1 to S10 are in the 3var"),
         ("table5 --cases lev", "1029_LEV.csv: name the folder"),
+        ("crossed --cases insteval", "Choose from: InstEval"),
         ("real", "baselines.json: name the folder"),
     ],
 )
