@@ -38,7 +38,7 @@ def _fingerprint(module: ModuleType) -> str:
 
 @cache
 def _announce(remark: str) -> None:
-    print(f"mlsr: compiling kernels for this machine, in under 30 s; {remark}.", file=sys.stderr)
+    print(f"mlsr: compiling kernels for this machine, in about a minute or less; {remark}.", file=sys.stderr)
 
 
 class _Unwritable(NullCache):

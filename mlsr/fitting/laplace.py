@@ -27,7 +27,7 @@ _FLAT = 0.01
 _ROWS_IN_A_TASK = 20_000
 # Past this many rows times nodes, quadrature corrects the likelihood at Laplace's optimum, and does not move it.
 _MOST_INTEGRATED = 3_000_000
-_NEGLIGIBLE = 0.01
+_NEGLIGIBLE = 0.03
 _CHARTS = 4
 
 
@@ -57,7 +57,7 @@ def _deviances(objective: _Objective, task: tuple[np.ndarray, Solution]) -> np.n
     return objective.chart.deviances(points, near, objective.schedule)
 
 
-def _descend(objective: _Objective, runner: Runner | None) -> Solution:
+def _descend(objective: _Objective, runner: Runner | None, most_steps: int = 60) -> Solution:
     chart = objective.chart
     n_tasks = min(len(chart.directions), chart.sample.n * len(chart.directions) // _ROWS_IN_A_TASK + 1)
     origin, steps = np.zeros(len(chart.directions)), _DIFFERENCE * np.eye(len(chart.directions))
@@ -82,7 +82,9 @@ def _descend(objective: _Objective, runner: Runner | None) -> Solution:
     closing = replace(objective, schedule=objective.schedule._replace(moments=True))
     if not len(steps):
         return _at(closing, (origin, best))
-    found = minimize(value_and_gradient, origin, jac=True, method="BFGS", options={"gtol": _FLAT, "maxiter": 60})
+    found = minimize(
+        value_and_gradient, origin, jac=True, method="BFGS", options={"gtol": _FLAT, "maxiter": most_steps}
+    )
     # One more of Newton's steps needs no gradient to be judged.
     ended = _at(closing, (found.x - found.hess_inv @ found.jac, best))
     if not ended.deviance <= best.deviance + 1e-6:
@@ -142,13 +144,15 @@ def _maximise(sample: Sample, solution: Solution, runner: Runner | None) -> Solu
         return solution
     nodes = count_nodes(sample, solution)
     affordable = 0 < nodes * sample.n <= _MOST_INTEGRATED
-    if not affordable or sample.is_normal:
-        laplace = _climb(sample, solution, False, runner)
-        solution = _integrated(sample, laplace) if nodes else laplace
-        # Spread over the groups, a correction moves the optimum by about its square over their count.
-        if not affordable or (solution.deviance - laplace.deviance) ** 2 < _NEGLIGIBLE * sample.n_groups:
-            return solution
-    return _climb(sample, solution, True, runner)
+    if affordable and not sample.is_normal:
+        return _climb(sample, solution, True, runner)
+    laplace = _climb(sample, solution, False, runner)
+    solution = _integrated(sample, laplace) if nodes else laplace
+    # Spread over the groups, a correction moves the optimum by about its square over their count: one step's worth.
+    if affordable and (solution.deviance - laplace.deviance) ** 2 > _NEGLIGIBLE * sample.n_groups:
+        objective = _Objective(chart_about(sample, laplace, fixed=True, variances=True), MODES, integrated=True)
+        solution = replace(_descend(objective, runner, most_steps=0), converged=laplace.converged)
+    return solution
 
 
 def restrict(sample: Sample, solution: Solution, runner: Runner | None = None) -> Solution:

@@ -150,7 +150,7 @@ def look_again(sample: Sample, stuck: Solution, seed: int, runner: Runner | None
     spread = (
         scale / rows.root_weights
         if family.scaled
-        else family.variance(mean, scale, noise.shape, rows.root_weights**2) ** 0.5
+        else family.variance(mean, scale, noise.shape or 0.0, rows.root_weights**2) ** 0.5
     )
     cleaned = rows._replace(y=population + (rows.y - mean) / slope, root_weights=slope / spread)
     if not np.isfinite(cleaned.y + cleaned.root_weights).all():

@@ -23,7 +23,8 @@ class Scales:
     ``rounding`` is the variance of the rounding error in a residual, and ``least_variance`` the residual variance at
     which a fit counts as exact. A variance that follows the mean is measured at ``typical_mean``, and stops falling at
     ``least_mean``. A serial correlation is estimated at the short distance ``gap``, so that it can vanish between any
-    two rows, and is reported at the ``typical_gap``. It can be negative if it is ``signed``.
+    two rows, and is reported at the ``typical_gap``. It can be negative if it is ``signed``. The power of
+    the mean that a scale follows stays between ``powers``.
     """
 
     rounding: float
@@ -33,6 +34,7 @@ class Scales:
     gap: float = 1.0
     typical_gap: float = 1.0
     signed: bool = False
+    powers: tuple[float, float] = (-10.0, 10.0)
 
 
 @dataclass(frozen=True, eq=False)

@@ -13,7 +13,7 @@ from mlsr.model.noise import Noise
 _SPREADS = {
     "common": (CONSTANT, 0.0, 0.0, 0.0),
     "group": (CONSTANT, 0.0, 0.0, 0.0),
-    "power": (POWER, 0.0, -1.0, 2.0),
+    "power": (POWER, 0.0, -np.inf, np.inf),
     "proportional": (POWER, 1.0, 1.0, 1.0),
     "combined": (COMBINED, 0.5, 0.0, 1.0),
 }
@@ -41,7 +41,9 @@ def likelihood_of(sample: Sample, variance: str) -> Likelihood:
 def shapes_of(sample: Sample, variance: str) -> tuple[np.ndarray, Limits]:
     """Return where the shapes start, and their limits."""
     table = np.zeros((3, 4))
-    table[:, SPREAD] = _SPREADS[variance][1:]
+    table[:, SPREAD] = [
+        min(max(value, sample.scales.powers[0]), sample.scales.powers[1]) for value in _SPREADS[variance][1:]
+    ]
     if sample.family.shape is not None:
         table[:, OWN] = np.log(sample.family.shape[1:])
     if sample.times is not None:

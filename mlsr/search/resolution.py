@@ -8,6 +8,7 @@ from mlsr.fitting.sample import Sample
 
 _RESOLUTION = 1e-6
 _LEAST_MEAN = 1e-3
+_POWERS = (-1.0, 2.0)
 
 
 def for_search(sample: Sample) -> Sample:
@@ -25,4 +26,5 @@ def for_search(sample: Sample) -> Sample:
         max(_RESOLUTION * typical, 1e-13 * magnitude) ** 2,
         _LEAST_MEAN * float(np.abs(y).mean()),
     )
-    return replace(sample, scales=replace(sample.scales, least_variance=least_variance, least_mean=least_mean))
+    scales = replace(sample.scales, least_variance=least_variance, least_mean=least_mean, powers=_POWERS)
+    return replace(sample, scales=scales)
