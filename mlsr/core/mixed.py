@@ -161,11 +161,11 @@ def _deviance_in_shapes(model: Model, schedule: Schedule, constant: float, work:
 
 @helper
 def _step_noise(
-    machine: Machine, model: Model, limits: Limits, schedule: Schedule, constant: float, work: Work
+    machine: Machine, model: Model, limits: Limits, schedule: Schedule, constant: float, probing: bool, work: Work
 ) -> float:
     """Move what the linearised model cannot; return about how much that gains.
 
-    Each shape takes a Newton step, from three values of the deviance. The variances of a loss that is not quadratic
+    If ``probing``, each shape takes a Newton step, from three values of the deviance. The variances of a loss that is not quadratic
     go to where the present scatter puts them.
     """
     scalar()
@@ -173,7 +173,7 @@ def _step_noise(
     rescaled = work.data.likelihood.scaled and not model.quadratic
     if rescaled:
         best_variances(model, work.present.scatters, linearised, linearised.scoring.aimed_variances)
-    for which in range(len(shapes)):
+    for which in range(len(shapes) * probing):
         start, least, most = shapes[which], limits.least[which], limits.most[which]
         if least == most:
             continue
@@ -297,7 +297,7 @@ def _alternate(
     constant = _expand(machine, False, work)
     if schedule.iterations == 0:
         return constant, False
-    previous, penalty, converged = np.inf, 0.0, False
+    previous, penalty, converged, probing = np.inf, 0.0, False, True
     for iteration in range(schedule.iterations):
         for k in range(len(free)):
             free[k] = 1.0 if iteration >= staged else machine.code[k, 2]
@@ -305,7 +305,8 @@ def _alternate(
         if iteration == 0 and schedule.start == COLD:
             _start(machine, model, work)
         elif iteration and estimating and noisy:
-            unrest = _step_noise(machine, model, limits, schedule, constant, work)
+            unrest = _step_noise(machine, model, limits, schedule, constant, probing, work)
+            probing = not probing or unrest > schedule.tolerance  # settled shapes rest every other turn
             constant = _expand(machine, False, work)
         deviance = _solve(model, schedule, schedule.steps * estimating, work)
         if not deviance.total < np.inf:

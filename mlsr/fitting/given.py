@@ -6,14 +6,14 @@ from dataclasses import replace
 import numpy as np
 
 from mlsr.blas import one_blas_thread
-from mlsr.core.mixed import WARM
+from mlsr.core.mixed import COLD, WARM
 from mlsr.errors import DataError
 from mlsr.fitting.chart import MODES
 from mlsr.fitting.equation import split
 from mlsr.fitting.estimate import Estimate
 from mlsr.fitting.laplace import maximise, refit_fixed, restrict
 from mlsr.fitting.linear import linear_model
-from mlsr.fitting.mixed import CLOSE, Mixing, Solution, is_singular, remix, solve, transfer
+from mlsr.fitting.mixed import CLOSE, EXACT, Mixing, Solution, is_singular, remix, solve, transfer
 from mlsr.fitting.optima import best_optimum, climb_from, look_again
 from mlsr.fitting.sample import Sample, prepare
 from mlsr.fitting.separate import QUICK, least_squares, pooled
@@ -45,7 +45,9 @@ def _approach_line(sample: Sample, tree: Tree, mixing: Mixing) -> Solution:
     if start.size:
         start = np.nan_to_num(least_squares(pack([tree]), pooled(sample.working), QUICK, 0)[0][0])
     first = replace(mixing, variance="common") if mixing.variance != "group" else mixing
-    solution = _off_the_boundary(sample, solve(sample, tree, first, start, CLOSE))
+    exact = first == mixing and sample.is_normal and sample.times is None
+    solution = solve(sample, tree, first, start, EXACT._replace(start=COLD) if exact else CLOSE)
+    solution = _off_the_boundary(sample, replace(solution, finished=exact and solution.converged))
     return solution if first == mixing else remix(sample, solution, variance=mixing.variance)
 
 

@@ -25,8 +25,9 @@ _NEAR = Schedule(WARM, iterations=15, steps=30, tolerance=1e-3)
 _DIFFERENCE = 2e-3
 _FLAT = 0.01
 _ROWS_IN_A_TASK = 20_000
-# Past this many rows times nodes, quadrature corrects the likelihood at Laplace's optimum, and does not move it.
-_MOST_INTEGRATED = 3_000_000
+# Past this many rows times nodes, quadrature corrects the likelihood at Laplace's optimum, and does not move it. It
+# would move that of normal residuals far less.
+_MOST_INTEGRATED, _MOST_IF_NORMAL = 3_000_000, 100_000
 _NEGLIGIBLE = 0.03
 _CHARTS = 4
 
@@ -143,7 +144,7 @@ def _maximise(sample: Sample, solution: Solution, runner: Runner | None) -> Solu
     if (exact and solution.converged) or rounding > 1e-13 or sample.is_exact(solution.variances):
         return solution
     nodes = count_nodes(sample, solution)
-    affordable = 0 < nodes * sample.n <= _MOST_INTEGRATED
+    affordable = 0 < nodes * sample.n <= (_MOST_IF_NORMAL if sample.is_normal else _MOST_INTEGRATED)
     if affordable and not sample.is_normal:
         return _climb(sample, solution, True, runner)
     laplace = _climb(sample, solution, False, runner)

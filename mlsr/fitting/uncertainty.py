@@ -81,7 +81,8 @@ def crossed_errors(known: Work, loadings: np.ndarray, level: int, count: int) ->
 
 
 def _gradient(chart: Chart, point: np.ndarray) -> tuple[np.ndarray, Solution, Work]:
-    """Return the gradient of the linearised REML deviance: from the moments, and in the shapes by differences."""
+    """Return the gradient of the linearised REML deviance: from the moments, and, if a shape has moved, in the
+    shapes by differences."""
     sample, origin = chart.sample, chart.origin
     schedule = JOINT_MODES._replace(moments=True, iterations=1 if is_least_squares(sample, origin) else 40)
     here, work = solve_with_work(sample, origin.tree, origin.mixing, chart.move(point, origin), schedule)
@@ -93,7 +94,8 @@ def _gradient(chart: Chart, point: np.ndarray) -> tuple[np.ndarray, Solution, Wo
         np.bincount(chart.classes, sample.sizes - posterior.degrees - scatters / here.variances) * sample.family.scaled,
     ]
     gradient = chart.directions[:, : chart.cuts[-2]] @ np.nan_to_num(np.concatenate(slopes))
-    for axis in np.flatnonzero(chart.directions[:, chart.cuts[-2] :].any(axis=1)):
+    shapes = chart.directions[:, chart.cuts[-2] :].any(axis=1)
+    for axis in np.flatnonzero(shapes & point[shapes].any()):
         step = _DIFFERENCE * (np.arange(len(point)) == axis)
         above, below = chart.deviances(point + np.array([step, -step]), here, JOINT_MODES)
         gradient[axis] = (above - below) / (2 * _DIFFERENCE)
@@ -128,7 +130,9 @@ def _slopes(sample: Sample, restricted: Solution, parts: Split, fixed: np.ndarra
     for axis, step in enumerate(_DIFFERENCE * np.eye(k)):
         for slopes, above, below in zip(found, measure(step), measure(-step), strict=True):
             slopes[axis] = np.nan_to_num((above - below) / (2 * _DIFFERENCE), posinf=0.0, neginf=0.0)
-    values, vectors = np.linalg.eigh((found[0] + found[0].T) / 2)
+    is_shape = chart.directions[:, chart.cuts[-2] :].any(axis=1)
+    hessian = np.where(is_shape > is_shape[:, None], found[0].T, found[0])
+    values, vectors = np.linalg.eigh((hessian + hessian.T) / 2)
     whitening = vectors[:, values > 1e-4] * np.sqrt(2 / values[values > 1e-4])
     return [np.tensordot(whitening, slopes, (0, 0)) for slopes in found[1:]]
 
