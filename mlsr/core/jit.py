@@ -1,8 +1,8 @@
 """How kernels are compiled and cached. With ``NUMBA_DISABLE_JIT=1`` they run as plain Python.
 
-numba has no public way to watch a callee's file, to leave out reference counts, or to compile a helper once for all
-constants. The private names for these stand only here; pyproject.toml bounds numba's version, and
-tests/core/test_jit.py checks that each still has its effect.
+numba has no public way to watch a callee's file, to leave out reference counts, to compile a helper once for all
+constants, or to put off optimising it. The private names for these stand only here and in references.py;
+pyproject.toml bounds numba's version, and tests/core/test_jit.py checks their effect.
 """
 
 import hashlib
@@ -70,7 +70,7 @@ def _quiet_math() -> SimpleNamespace:
 
 def _interpreted(function: Any) -> Callable[..., Any]:
     """Give a function the arithmetic of compiled code, in which a division by zero is silent and infinite."""
-    if function.__globals__.get("math") is math:
+    if "math" in function.__globals__:
         function.__globals__["math"] = _quiet_math()
 
     def as_numpy(value: Any) -> Any:

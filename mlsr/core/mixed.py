@@ -165,8 +165,8 @@ def _step_noise(
 ) -> float:
     """Move what the linearised model cannot; return about how much that gains.
 
-    If ``probing``, each shape takes a Newton step, from three values of the deviance. The variances of a loss that is not quadratic
-    go to where the present scatter puts them.
+    If ``probing``, each shape takes a Newton step, from three values of the deviance. The variances of a loss that
+    is not quadratic go to where the present scatter puts them.
     """
     scalar()
     linearised, shapes, gain, is_present = work.linearised, work.data.shapes, 0.0, True

@@ -75,7 +75,7 @@ class Sample:
     @property
     def is_normal(self) -> bool:
         """Whether each residual is seen, and is normal."""
-        return self.family is FAMILIES["gaussian"] and self.censoring is None
+        return self.family.name == "gaussian" and self.censoring is None
 
     @cached_property
     def sizes(self) -> np.ndarray:

@@ -95,7 +95,9 @@ def _beyond_bounds(model: Model, spec: ModelSpec, uncertainty: Callable[[], Unce
     if not len(rows):
         return ""
     errors = variance.of_fitted_curves(model, uncertainty(), spec, rows)
-    if not (adrift := np.count_nonzero(~(errors < beyond[rows] ** 2))):
+    # A heavy tail pushes such a curve on until the residuals' scale is lost in rounding beside its error.
+    most = np.minimum(beyond**2, responses.variance / np.finfo(float).eps)[rows]
+    if not (adrift := np.count_nonzero(~(errors < most))):
         return ""
     return (
         f"Separation: {n_rows(adrift)} can be fitted at any distance beyond the censoring bound, so some estimates "

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
 from scipy.linalg import block_diag
-from scipy.optimize import minimize
+from scipy.optimize import least_squares, minimize
 
 import mlsr
 from mlsr.fitting import assess, fit_linear
@@ -176,7 +176,12 @@ def test_each_likelihood_matches_scipy_and_has_its_modes(options):
             theta[:, estimate.varying] += scores[level.codes, None] * own
         return evaluate(estimate.tree, spec.x, theta, np.arange(200))
 
-    mode = minimize(lambda u: u @ u - 2 * log_densities(spec, estimate.noise, eta_at(u)).sum(), np.zeros(20))
+    def joint(u):
+        return u @ u - 2 * log_densities(spec, estimate.noise, eta_at(u)).sum()
+
+    # Heavy tails allow several modes. Ours must be one, and no worse than the one that is nearest to zero.
+    ours = least_squares(lambda u: eta_at(u) - fit.predict(scale="link").to_numpy(), np.zeros(20)).x
+    mode = min((minimize(joint, start) for start in (np.zeros(20), ours)), key=lambda found: found.fun)
     np.testing.assert_allclose(eta_at(mode.x), fit.predict(scale="link"), atol=1e-4)
     sample, solution, _ = resume(spec, estimate)
     losses = condition(sample, solution, reml=False).present.crosses[:, -1, -1]

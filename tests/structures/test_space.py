@@ -4,7 +4,8 @@ import pytest
 from mlsr import MlsrError
 from mlsr.control import ALL_OPERATORS, DEFAULT_OPERATORS, PAPER_OPERATORS
 from mlsr.core.linearise import Rows
-from mlsr.fitting.separate import THOROUGH, is_identifiable, least_squares
+from mlsr.fitting.algebra import is_identifiable
+from mlsr.fitting.separate import THOROUGH, least_squares
 from mlsr.structures.growth import neighbours, uses_only
 from mlsr.structures.length import describe
 from mlsr.structures.normal import FREE, Undefined, normal_form
