@@ -27,7 +27,7 @@ _FLAT = 0.01
 _ROWS_IN_A_TASK = 20_000
 # Past this many rows times nodes, quadrature corrects the likelihood at Laplace's optimum, and does not move it. It
 # would move that of normal residuals far less.
-_MOST_INTEGRATED, _MOST_IF_NORMAL = 3_000_000, 100_000
+_MOST_INTEGRATED, _MOST_IF_NORMAL = 3_000_000, 500_000
 _NEGLIGIBLE = 0.03
 _CHARTS = 4
 

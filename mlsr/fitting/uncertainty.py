@@ -130,7 +130,7 @@ def _slopes(sample: Sample, restricted: Solution, parts: Split, fixed: np.ndarra
     for axis, step in enumerate(_DIFFERENCE * np.eye(k)):
         for slopes, above, below in zip(found, measure(step), measure(-step), strict=True):
             slopes[axis] = np.nan_to_num((above - below) / (2 * _DIFFERENCE), posinf=0.0, neginf=0.0)
-    is_shape = chart.directions[:, chart.cuts[-2] :].any(axis=1)
+    is_shape = np.count_nonzero(chart.directions[:, chart.cuts[-2] :], axis=1) > 0
     hessian = np.where(is_shape > is_shape[:, None], found[0].T, found[0])
     values, vectors = np.linalg.eigh((hessian + hessian.T) / 2)
     whitening = vectors[:, values > 1e-4] * np.sqrt(2 / values[values > 1e-4])
