@@ -34,7 +34,8 @@ class Estimates(Fitted):
     ) -> Self:
         """Take one of a search's finalists, by default the winner, to its exact optimum."""
         finalists, settings = list(ranking.candidates), settings or Settings()
-        finished = fitting.finish(spec, finalists[chosen].estimate, runner, reml=settings.reml)
+        asked = settings.variance == "power"
+        finished = fitting.finish(spec, finalists[chosen].estimate, runner, reml=settings.reml, free_power=asked)
         finalists[chosen] = replace(finalists[chosen], estimate=finished)
         return cls(spec, replace(ranking, candidates=tuple(finalists)), settings, "msr", chosen, reserved)
 

@@ -14,6 +14,7 @@ from mlsr.model.families import FAMILIES, Family
 
 ROWS_FOR_OWN_VARIANCE = 8
 _TAIL = 4.0
+FREE_POWERS, SEARCHED_POWERS = (-10.0, 10.0), (-1.0, 2.0)
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,7 @@ class Scales:
     gap: float = 1.0
     typical_gap: float = 1.0
     signed: bool = False
-    powers: tuple[float, float] = (-10.0, 10.0)
+    powers: tuple[float, float] = FREE_POWERS
 
 
 @dataclass(frozen=True, eq=False)

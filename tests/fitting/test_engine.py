@@ -244,3 +244,11 @@ def test_serial_correlation_can_vanish_between_the_closest_rows():
     rng, g = np.random.default_rng(0), np.repeat(range(150), 8)
     data = {"g": g, "t": rng.uniform(0, 10, 1200), "y": rng.normal(size=150)[g] + rng.normal(size=1200)}
     assert 0 <= mlsr.rism("y ~ t + (1 | g)", data, serial="t").llf - mlsr.rism("y ~ t + (1 | g)", data).llf + 0.01 < 3
+
+
+def test_a_search_keeps_the_power_that_it_ranked_unless_the_power_is_asked_for():
+    problem = "Reaction ~ sr(Days) | Subject", mlsr.datasets.load("sleepstudy")
+    chosen, asked = mlsr.msr(*problem, effort=0.1), mlsr.msr(*problem, effort=0.1, variance="power")
+    assert chosen.noise_params["power"] == pytest.approx(2.0)
+    assert asked.llf == pytest.approx(mlsr.rism("Reaction ~ Days | Subject", problem[1], variance="power").llf, abs=0.1)
+    assert asked.llf > chosen.llf + 1
