@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
 from mlsr.fitting.estimate import Estimate
 
 
@@ -19,12 +21,16 @@ class Candidate:
         Nodes in the equation.
     notes
         Sentences that its summary must show, such as where it has a pole.
+    serial
+        The row of ``x`` in which the search found its residuals correlated, if it did. The search may also have
+        chosen the family ``estimate.noise.name``.
     """
 
     estimate: Estimate
     score: float
     complexity: int
     notes: tuple[str, ...] = ()
+    serial: int | None = None
 
 
 @dataclass(frozen=True)
@@ -45,3 +51,12 @@ class Ranking:
     criterion: str
     n_structures: int
     notes: tuple[str, ...] = ()
+
+    @property
+    def weights(self) -> np.ndarray:
+        """Each finalist's share of belief. Only the default score is a probability; otherwise the first has all."""
+        if self.criterion != "score":
+            return np.eye(len(self.candidates))[0]
+        scores = np.array([candidate.score for candidate in self.candidates])
+        odds = np.exp((scores.min() - scores) / 2)
+        return odds / odds.sum()
