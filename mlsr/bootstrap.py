@@ -23,7 +23,7 @@ def count_wins(fit: Fitted, n: int, seed: int, runner: Runner) -> pd.DataFrame:
     """Tabulate each winning ``equation``, its ``wins``, their ``share``, and its row in ``fit.candidates``."""
     if fit.kind != "msr":
         raise MlsrError(f"bootstrap() repeats a search, and {fit.kind}() makes none. Use msr(), or conf_int().")
-    winners = runner.map(_winner, (fit.spec, fit.settings, fit.reserved, seed), range(n), "bootstrap")
+    winners = runner.map(_winner, (fit.user_spec, fit.settings, fit.reserved, seed), range(n), "bootstrap")
     if all(tree is None for tree, _ in winners):
         raise MlsrError(f"The search failed on every resample. {winners[0][1]}")
     positive = np.flatnonzero(fit.spec.x.min(axis=1) > 0).tolist()

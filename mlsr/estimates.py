@@ -14,7 +14,7 @@ from mlsr.formula import ModelSpec
 from mlsr.inference import groups, residuals, tables
 from mlsr.parallel import Runner
 from mlsr.report.fitted import Fitted, right_side
-from mlsr.search.ranking import Ranking
+from mlsr.search.ranking import Ranking, spec_for
 from mlsr.structures.symbolic import to_sympy
 
 
@@ -35,7 +35,8 @@ class Estimates(Fitted):
         """Take one of a search's finalists, by default the winner, to its exact optimum."""
         finalists, settings = list(ranking.candidates), settings or Settings()
         asked = settings.variance == "power"
-        finished = fitting.finish(spec, finalists[chosen].estimate, runner, reml=settings.reml, free_power=asked)
+        own = spec_for(spec, finalists[chosen])
+        finished = fitting.finish(own, finalists[chosen].estimate, runner, reml=settings.reml, free_power=asked)
         finalists[chosen] = replace(finalists[chosen], estimate=finished)
         return cls(spec, replace(ranking, candidates=tuple(finalists)), settings, "msr", chosen, reserved)
 
@@ -48,7 +49,7 @@ class Estimates(Fitted):
 
     @property
     def family(self) -> str:
-        """The response's family."""
+        """The response's family, which the search may have chosen."""
         return self.model.noise.name
 
     @property
@@ -110,7 +111,7 @@ class Estimates(Fitted):
         Those that the model has, of: ``sigma``, ``power`` and ``proportion``, for a residual scale of ``sigma``,
         ``sigma * |mean|**power`` or ``sigma + proportion * |mean|``; each group's own ``sigma[label]``; Student's
         ``degrees_of_freedom``, the gamma ``shape`` or the negative binomial ``size``; ``zero_share``; and ``rho``, the
-        correlation of residuals one unit apart in the ``serial=`` column.
+        correlation of residuals one unit apart in the serial column.
         """
         return tables.noise_parameters(self.model)
 

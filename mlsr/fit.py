@@ -13,8 +13,9 @@ from mlsr.control import check_choice, check_count, check_flag
 from mlsr.errors import MlsrError
 from mlsr.estimates import Estimates
 from mlsr.formula import as_frame
-from mlsr.inference import calibration, intervals, predict, simulation, slopes
+from mlsr.inference import calibration, forecast, predict, simulation, slopes
 from mlsr.inference.predict import Points
+from mlsr.inference.serial import joined
 from mlsr.parallel import Runner
 from mlsr.report import broom, summary
 from mlsr.report.render import Summary
@@ -22,6 +23,13 @@ from mlsr.storage import envelope, saving
 from mlsr.structures.tree import columns
 
 SCALES = ("response", "link")
+BAND = ["fit", "lower", "upper"]
+
+
+def _groups(population: bool, new_groups: str) -> str:
+    """Translate the options of a prediction into the encoder's."""
+    check_choice("new_groups", new_groups, ("error", "population"))
+    return "ignore" if check_flag("population", population) else "known" if new_groups == "error" else "any"
 
 
 class Fit(Estimates):
@@ -34,7 +42,7 @@ class Fit(Estimates):
             raise MlsrError(f"There is no candidate {i}; fit.candidates lists them, from 0 to {count - 1}.")
         if i == self.chosen:
             return self
-        other = Fit.from_ranking(self.spec, self.ranking, self.settings, chosen=int(i), reserved=self.reserved)
+        other = Fit.from_ranking(self.user_spec, self.ranking, self.settings, chosen=int(i), reserved=self.reserved)
         other.diagnostics = self.diagnostics
         return other
 
@@ -50,6 +58,7 @@ class Fit(Estimates):
         alpha: float = 0.05,
         scale: str = "response",
         weights: Any = None,
+        finalists: bool = True,
     ) -> Any:
         """Predict every row of a table.
 
@@ -69,6 +78,9 @@ class Fit(Estimates):
             ``"response"`` or ``"link"``.
         weights
             The new rows' weights or trials, for a prediction interval: a number, an array or a column's name.
+        finalists
+            Whether the limits allow for the search: they are then those of the finalists' mixture, and always hold
+            ``fit``. False takes this equation as given.
 
         Returns
         -------
@@ -76,27 +88,48 @@ class Fit(Estimates):
             On the table's index; with an interval, the columns ``fit``, ``lower`` and ``upper``. NaN where a value
             is missing, the equation is undefined, or the fitted rows cannot estimate the result.
         """
-        check_choice("new_groups", new_groups, ("error", "population"))
         check_choice("interval", interval, (None, "confidence", "prediction"))
         check_choice("scale", scale, SCALES)
-        check_flag("population", population)
-        points = self._points(new, "ignore" if population else "known" if new_groups == "error" else "any")
+        groups, mixed = _groups(population, new_groups), check_flag("finalists", finalists) and interval is not None
+        points = self._points(new, groups, forecast.columns_of(self.finalists) if mixed else ())
         usable = predict.answerable(self.model.encoder, points.complete, points.estimable)
         if interval is None:
             found = predict.values(self.model, points.x, points.codes, scale)
             return pd.Series(predict.blank_undefined(found, usable), index=points.index)
         if interval == "confidence":
             weights = None
-        elif new is None and weights is None:
-            weights = self.spec.weights
         else:
-            if new is None and isinstance(weights, str):
-                raise MlsrError(f"weights={weights!r} names a column, so pass the table too: predict(table, ...).")
-            frame = pd.DataFrame(index=points.index) if new is None else as_frame(new)
-            weights = predict.new_weights(self.model, frame, weights, self.facts.weighted)
+            weights = predict.new_weights(self.model, *self._weighted(new, weights), self.facts.weighted)
         fresh = (points.codes < 0) & (interval == "prediction" or not population)
-        found = intervals.band(self.model, self.uncertainty, points.x, points.codes, fresh, weights, alpha, scale)
-        return pd.DataFrame(predict.blank_undefined(found, usable).T, points.index, ["fit", "lower", "upper"])
+        equations = self.finalists if mixed else [forecast.Finalist(1.0, self.model, self.uncertainty)]
+        found = forecast.band(equations, points.x, points.codes, fresh, weights, alpha, scale)
+        return pd.DataFrame(predict.blank_undefined(found, usable).T, points.index, BAND)
+
+    def forecast(
+        self,
+        new: Any = None,
+        *,
+        population: bool = False,
+        new_groups: str = "error",
+        alpha: float = 0.05,
+        weights: Any = None,
+    ) -> pd.DataFrame:
+        """Give the best guess at new rows: the finalists' weighted mean, with limits from their mixture.
+
+        Where residuals are serially correlated, a row borrows from those of its group's nearest earlier and later
+        rows; a model that was saved without its rows has none. The parameters are those of ``predict``.
+
+        Returns
+        -------
+        DataFrame
+            ``fit``, ``lower`` and ``upper``, on the table's index. A finalist drops out at a row where it is undefined.
+        """
+        points = self._points(new, _groups(population, new_groups), forecast.columns_of(self.finalists))
+        usable = predict.answerable(self.model.encoder, points.complete, points.estimable)
+        weights = predict.new_weights(self.model, *self._weighted(new, weights), self.facts.weighted)
+        times = self.user_spec.times if new is None else predict.new_times(self.model, as_frame(new))
+        found = forecast.forecast(self.finalists, self.history, points.x, points.codes, times, weights, alpha)
+        return pd.DataFrame(predict.blank_undefined(found, usable).T, points.index, BAND)
 
     def slopes(
         self, new: Any = None, *, by_group: bool = False, scale: str = "response", alpha: float = 0.05
@@ -131,15 +164,25 @@ class Fit(Estimates):
     def calibrate(self, rows: Any, *, weights: Any = None) -> "Fit":
         """Return a copy that also knows the new groups in ``rows``. No other estimate changes."""
         other = Fit(self._spec, self.ranking, self.settings, self.kind, self.chosen, self.reserved)
-        other.model, other.uncertainty = calibration.add_groups(self.model, self.uncertainty, as_frame(rows), weights)
+        other.finalists, added = calibration.calibrate(self.finalists, as_frame(rows), weights)
+        _, other.model, other.uncertainty = other.finalists[0]
+        other.calibrated = joined(self.calibrated, added)
         other.facts, other.findings, other.notes = self.facts, self.findings, self.notes
         other.candidates, other.diagnostics = self.candidates, self.diagnostics
         return other
 
-    def _points(self, new: Any, groups: str) -> Points:
+    def _points(self, new: Any, groups: str, optional: Iterable[int] = ()) -> Points:
         if new is None:
             return predict.fitted_points(self.model, self.spec, groups)
-        return predict.new_points(self.model, as_frame(new), groups)
+        return predict.new_points(self.model, as_frame(new), groups, optional)
+
+    def _weighted(self, new: Any, weights: Any) -> tuple[pd.DataFrame, Any]:
+        """Return the table in which to look for the weights of new rows, and what to look for."""
+        if new is not None:
+            return as_frame(new), weights
+        if isinstance(weights, str):
+            raise MlsrError(f"weights={weights!r} names a column, so pass the table too: predict(table, ...).")
+        return pd.DataFrame(index=self.spec.index), self.spec.weights if weights is None else weights
 
     # Diagnostics
 

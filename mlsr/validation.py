@@ -184,12 +184,12 @@ def _run_fold(plan: _Plan, fold: int) -> dict[str, _Outcome]:
 
 def _single_level(fit: Fit, n_jobs: int) -> Fit:
     """Repeat a fit on the same rows and predictors, without its groups."""
-    if not fit.spec.levels:
+    if not (given := fit.user_spec).levels:
         return fit
-    roles = tuple("search" if role == "group" else role for role in fit.spec.roles)
+    roles = tuple("search" if role == "group" else role for role in given.roles)
     # Times put rows in order only within their groups.
-    encoder = replace(fit.spec.encoder, levels=())
-    spec = replace(fit.spec, levels=(), random=(), times=None, roles=roles, encoder=encoder)
+    encoder = replace(given.encoder, levels=())
+    spec = replace(given, levels=(), random=(), times=None, roles=roles, encoder=encoder)
     settings = for_spec(fit.settings, spec)
     if fit.kind != "msr":
         estimate = fitting.refit(spec, fit.estimate, settings.seed)

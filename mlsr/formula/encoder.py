@@ -1,8 +1,9 @@
 """Everything needed to turn a new table into a fitted model's arrays."""
 
 import warnings
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
 
@@ -62,6 +63,8 @@ class Encoder:
         The groups' means behind ``within()`` and ``between()``.
     aliased, dependences
         The names of the columns that were left out because others span them, and how they do.
+    serial_row
+        The row of ``x`` that gives the times, if a search found the residuals correlated in it.
     """
 
     names: tuple[str, ...]
@@ -72,6 +75,16 @@ class Encoder:
     centres: tuple[GroupMeans, ...] = ()
     aliased: tuple[str, ...] = ()
     dependences: tuple[Dependence, ...] = ()
+    serial_row: int | None = None
+
+    @property
+    def serial(self) -> str | None:
+        """The name of the column or term in which residuals are correlated, whoever chose it."""
+        return self.response.serial if self.serial_row is None else self.names[self.serial_row]
+
+    def with_noise(self, family: str, serial_row: int | None) -> "Encoder":
+        """Return a copy for the noise that a search chose."""
+        return replace(self, response=replace(self.response, family=family), serial_row=serial_row)
 
     def encode(self, data: Any, *, groups: str = "known", needed: Iterable[int] | None = None) -> Rows:
         """Encode a new table, keeping every row.
@@ -141,7 +154,25 @@ class Encoder:
 
         A table without the column of censoring is uncensored.
         """
-        return self.response.encode_extras(as_frame(data))
+        times, censoring = self.response.encode_extras(as_frame(data))
+        if self.serial_row is not None:
+            times = self.encode(data, groups="ignore", needed=[self.serial_row]).x[self.serial_row]
+        return times, censoring
+
+    def encode_available(self, frame: pd.DataFrame, x: np.ndarray, wanted: Iterable[int]) -> None:
+        """Fill in rows of ``x`` as far as a table allows: not without their columns, nor at an unseen category."""
+        by_inputs = defaultdict(list)
+        for position in wanted:
+            by_inputs[tuple(self.inputs([position]))].append(position)
+        for inputs, positions in by_inputs.items():
+            if set(inputs) <= set(frame.columns):
+                seen = np.ones(len(frame), bool)
+                for factor in {leaf[1] for leaf in self._leaves(positions) if leaf[0] == "is"}:
+                    seen &= self.factors[factor].find(frame)[0] >= 0
+                read = self._reader(frame.iloc[seen])
+                for position in positions:
+                    x[position, seen] = compute(self.recipes[position], read)
+                    x[position, np.isinf(x[position])] = np.nan
 
     def inputs(self, needed: Iterable[int] | None = None) -> list[str]:
         """List the table's columns behind some rows of ``x``; behind all of them by default."""

@@ -1,5 +1,7 @@
 """Parameters for new groups, from a few of their rows, with all other estimates held fixed."""
 
+import contextlib
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -13,7 +15,32 @@ from mlsr.formula import Encoder, Level
 from mlsr.formula.centring import GroupMeans
 from mlsr.formula.table import listing
 from mlsr.inference import predict
+from mlsr.inference.forecast import Finalist, columns_of, normalised
 from mlsr.inference.model import Model
+from mlsr.inference.serial import History
+
+
+def calibrate(
+    finalists: Sequence[Finalist], frame: pd.DataFrame, weights: Any
+) -> tuple[tuple[Finalist, ...], History | None]:
+    """Give each finalist a table's new groups, and return the rows too if a forecast can use their residuals.
+
+    A finalist after the first drops out if the table cannot give it the same groups.
+    """
+    kept = [Finalist(finalists[0].weight, *add_groups(*finalists[0][1:], frame, weights))]
+    model = kept[0].model
+    for each in finalists[1:]:
+        with contextlib.suppress(DataError):
+            rival = Finalist(each.weight, *add_groups(each.model, each.uncertainty, frame, weights))
+            if rival.model.encoder.levels == model.encoder.levels:
+                kept.append(rival)
+    if all(each.model.noise.correlation is None for each in kept):
+        return normalised(kept), None
+    points, times = predict.new_points(model, frame, "any", columns_of(kept)), predict.new_times(model, frame)
+    y, weights = model.encoder.encode_response(frame, weights)
+    rows = points.complete & points.estimable & np.isfinite(y + weights) & (points.codes >= 0).all(axis=0)
+    times = None if times is None else times[rows]
+    return normalised(kept), History(points.x[:, rows], points.codes[:, rows], y[rows], weights[rows], times)
 
 
 def add_groups(model: Model, uncertainty: Uncertainty, frame: pd.DataFrame, weights: Any) -> tuple[Model, Uncertainty]:
@@ -54,7 +81,7 @@ def add_groups(model: Model, uncertainty: Uncertainty, frame: pd.DataFrame, weig
         levels.append(Level(own.name, own.index, codes, parents, crossed))
     times, censoring = (None if each is None else each[usable] for each in extras)
     if times is not None and noise.correlation is not None:
-        _check_times(levels[-1].codes, times, noise.correlation, encoder.response.serial)
+        _check_times(levels[-1].codes, times, noise.correlation, encoder.serial)
     estimate, uncertainty = fitting.calibrate(
         model.estimate, uncertainty, tuple(levels), np.nan_to_num(x), y[usable], weights[usable], times, censoring
     )
@@ -67,8 +94,8 @@ def _check_times(groups: np.ndarray, times: np.ndarray, correlation: float, name
     distances = np.diff(times[order])[np.diff(groups[order]) == 0]
     if not distances.all():
         raise DataError(
-            f"serial= needs each row of a group at its own time, but {name!r} repeats within a group to calibrate. "
-            "Average the repeated rows."
+            f"Serial correlation needs each row of a group at its own time, but {name!r} repeats within a group to "
+            "calibrate. Average the repeated rows."
         )
     if correlation < 0 and (distances % 1).any():
         raise DataError(f"The serial correlation is negative, so a group's rows must be whole units of {name!r} apart.")

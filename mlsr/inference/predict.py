@@ -1,6 +1,7 @@
 """The rows to predict, and the values of their curves."""
 
 import warnings
+from collections.abc import Iterable
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any
@@ -27,9 +28,11 @@ class Points:
     estimable: np.ndarray
 
 
-def new_points(model: Model, frame: pd.DataFrame, groups: str) -> Points:
-    """Encode a table; ``groups`` is as in ``Encoder.encode``."""
-    rows = model.encoder.encode(frame, groups=groups, needed=columns(model.estimate.tree))
+def new_points(model: Model, frame: pd.DataFrame, groups: str, optional: Iterable[int] = ()) -> Points:
+    """Encode a table; ``groups`` is as in ``Encoder.encode``. It may lack the ``optional`` rows of ``x``."""
+    needed = columns(model.estimate.tree)
+    rows = model.encoder.encode(frame, groups=groups, needed=needed)
+    model.encoder.encode_available(frame, rows.x, set(optional) - needed)
     codes = np.array(rows.codes, np.int64).reshape(model.n_levels, len(frame))
     return Points(rows.index, rows.x, codes, rows.complete, rows.estimable)
 
@@ -74,6 +77,12 @@ def new_weights(model: Model, frame: pd.DataFrame, weights: Any, weighted: bool)
         message = "The fit has weights and the new rows have none, so the intervals are for a weight of 1."
         warnings.warn(f"{message} Pass weights= for another.", MlsrWarning, 3)
     return np.ones(len(frame))
+
+
+def new_times(model: Model, frame: pd.DataFrame) -> np.ndarray | None:
+    """Return a table's values of the user's ``serial=`` column, if there is one and the table has it."""
+    response = model.encoder.response
+    return response.encode_extras(frame)[0] if response.serial in frame.columns else None
 
 
 def values(model: Model, x: np.ndarray, codes: np.ndarray, scale: str) -> np.ndarray:

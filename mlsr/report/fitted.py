@@ -1,5 +1,6 @@
 """All that is known of one fit, which every report is written from. Each part is computed on first use."""
 
+import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -17,9 +18,11 @@ from mlsr.formula import ModelSpec
 from mlsr.inference import aliasing, checks, residuals
 from mlsr.inference.checks import Findings
 from mlsr.inference.facts import Facts, gather_facts
+from mlsr.inference.forecast import NEGLIGIBLE, Finalist, normalised
 from mlsr.inference.model import Model, build_model
+from mlsr.inference.serial import History, joined
 from mlsr.report import equation
-from mlsr.search.ranking import Candidate, Ranking
+from mlsr.search.ranking import Candidate, Ranking, spec_for
 from mlsr.structures.tree import size
 
 KINDS = ("msr", "nlme", "rism")
@@ -33,19 +36,23 @@ CANDIDATE_COLUMNS = {
     "delta": float,
     "llf": float,
     "rmse": float,
+    "weight": float,
+    "family": str,
+    "serial": str,
+    "random": str,
 }
 
 
 class Fitted:
     """An equation fitted to rows.
 
-    A fit without its rows must be given ``model``, ``uncertainty``, ``facts``, ``findings``, ``notes``, ``candidates``
-    and ``diagnostics``.
+    A fit without its rows must be given ``model``, ``uncertainty``, ``facts``, ``findings``, ``notes``,
+    ``candidates``, ``finalists`` and ``diagnostics``.
 
     Parameters
     ----------
     spec
-        The rows; None for a model that was saved without them.
+        The rows, as the user specified them; None for a model that was saved without them.
     ranking, chosen
         The finalists, and which of them this is.
     settings
@@ -73,6 +80,8 @@ class Fitted:
         self.reserved = tuple(reserved)
         # Each diagnostic's value, or the text of its failure.
         self.diagnostics: dict[str, Any] = {}
+        # The rows that were calibrated on, if a forecast can use their residuals.
+        self.calibrated: History | None = None
 
     @classmethod
     def from_estimate(
@@ -97,13 +106,18 @@ class Fitted:
         return self._spec is not None
 
     @property
-    def spec(self) -> ModelSpec:
-        """The fitted rows."""
+    def user_spec(self) -> ModelSpec:
+        """The fitted rows, with the noise that the user specified. A repeated search starts from these."""
         if self._spec is None:
             raise MlsrError(
                 "This needs the fitted rows, and the model was saved without them. Use save(path, rows=True)."
             )
         return self._spec
+
+    @cached_property
+    def spec(self) -> ModelSpec:
+        """The fitted rows, with this equation's noise."""
+        return spec_for(self.user_spec, self.ranking.candidates[self.chosen])
 
     @cached_property
     def model(self) -> Model:
@@ -128,6 +142,29 @@ class Fitted:
         return fitting.assess(self.spec, self.ranking.candidates[self.chosen].estimate)
 
     @cached_property
+    def finalists(self) -> tuple[Finalist, ...]:
+        """The equations that share the belief, this one first: each a ``(weight, model, uncertainty)``.
+
+        Negligible ones are left out, and the weights of the rest add up to 1. An equation that the user wrote, or
+        picked with ``select``, stands alone.
+        """
+        if self.chosen:
+            return (Finalist(1.0, self.model, self.uncertainty),)
+        weights = self.ranking.weights.tolist()
+        found = [Finalist(weights[0], self.model, self.uncertainty)]
+        for weight, rival in zip(weights[1:], self.ranking.candidates[1:], strict=True):
+            if weight >= NEGLIGIBLE:
+                spec = spec_for(self.user_spec, rival)
+                model = build_model(spec, rival.estimate, self.kind, self.reserved)
+                found.append(Finalist(weight, model, fitting.assess(spec, rival.estimate)))
+        return normalised(found)
+
+    @property
+    def history(self) -> History | None:
+        """The rows whose residuals a forecast may use: the fitted ones, if they were kept, and the calibrated ones."""
+        return joined(History.of(self.user_spec) if self.has_rows else None, self.calibrated)
+
+    @cached_property
     def facts(self) -> Facts:
         """Figures about the rows."""
         return gather_facts(self.model, self.spec)
@@ -145,18 +182,20 @@ class Fitted:
     @cached_property
     def notes(self) -> tuple[str, ...]:
         """The caveats, and what the optimiser and the search had to say."""
-        return (*self.caveats, *self.ranking.candidates[self.chosen].notes, *self.ranking.notes)
+        own = (with_parameters(note, self.model) for note in self.ranking.candidates[self.chosen].notes)
+        return (*self.caveats, *own, *self.ranking.notes)
 
     @cached_property
     def candidates(self) -> pd.DataFrame:
-        """The finalists, best first; ``delta`` is the distance from the winner's score."""
+        """The finalists, best first; ``delta`` is the gap to the winner's score, ``weight`` the share of belief."""
         rows, best = [], self.ranking.candidates[0].score
-        for finalist in self.ranking.candidates:
-            model = build_model(self.spec, finalist.estimate, self.kind, self.reserved)
+        for finalist, weight in zip(self.ranking.candidates, self.ranking.weights, strict=True):
+            spec = spec_for(self.user_spec, finalist)
+            model = build_model(spec, finalist.estimate, self.kind, self.reserved)
             varying = ", ".join(model.parameters[k] for k in model.estimate.varying)
             form = right_side(model), varying, model.noise.variance, len(model.parameters), finalist.complexity
-            scores = finalist.score, finalist.score - best, model.estimate.llf, residuals.rmse(model, self.spec)
-            rows.append((*form, *scores))
+            scores = finalist.score, finalist.score - best, model.estimate.llf, residuals.rmse(model, spec)
+            rows.append((*form, *scores, weight, spec.family, model.encoder.serial or "", random_terms(model)))
         return pd.DataFrame(rows, columns=list(CANDIDATE_COLUMNS)).astype(CANDIDATE_COLUMNS)
 
     # Statistics of the fit
@@ -191,22 +230,22 @@ class Fitted:
 
     def icc_table(self) -> pd.DataFrame:
         """Return each level's ``icc``, with ``lower`` and ``upper`` 95% limits."""
-        rows = self._diagnostic("icc", lambda: icc.icc_by_level(self.spec))
+        rows = self._diagnostic("icc", lambda: icc.icc_by_level(self.user_spec))
         return pd.DataFrame(rows, columns=["level", "icc", "lower", "upper"]).set_index("level")
 
     @property
     def mlicc(self) -> float:
         """The mean local intraclass correlation of the innermost level."""
-        return self._diagnostic("mlicc", lambda: mlicc.mlicc_of(self.spec, self.settings.seed))
+        return self._diagnostic("mlicc", lambda: mlicc.mlicc_of(self.user_spec, self.settings.seed))
 
     @property
     def rism(self) -> Self:
-        """The linear mixed model of the same family, on the same rows and predictors."""
+        """The linear mixed model on the same rows and predictors, with the noise that the user specified."""
         return self if self.kind == "rism" else self._diagnostic("rism", self._linear)
 
     def _linear(self) -> Self:
-        estimate = fitting.fit_linear(self.spec, reml=self.estimate.reml)
-        return self.from_estimate(self.spec, estimate, "rism", self.settings, self.reserved)
+        estimate = fitting.fit_linear(self.user_spec, reml=self.estimate.reml)
+        return self.from_estimate(self.user_spec, estimate, "rism", self.settings, self.reserved)
 
     def _diagnostic(self, name: str, compute: Callable[[], Any]) -> Any:
         if name not in self.diagnostics:
@@ -219,6 +258,25 @@ class Fitted:
         if isinstance(self.diagnostics[name], str):
             raise MlsrError(self.diagnostics[name])
         return self.diagnostics[name]
+
+
+def with_parameters(note: str, model: Model) -> str:
+    """Put the parameters' names for ``{0}``, ``{1}`` and so on, but not inside the name of a column."""
+    encoder, names = model.encoder, {f"{{{k}}}": name for k, name in enumerate(model.parameters)}
+    columns = {*encoder.names, *encoder.inputs(), encoder.response.name, *(level.name for level in encoder.levels)}
+    kept = sorted((name for name in columns if "{" in name and name not in names), key=len, reverse=True)
+    return re.sub("|".join([*map(re.escape, kept), r"\{\d+\}"]), lambda found: names.get(found[0], found[0]), note)
+
+
+def random_terms(model: Model) -> str:
+    """Write what varies as lme4 would, such as ``(a + log(k) | Subject)``, with ``||`` where nothing is correlated."""
+    written = []
+    for place, level in enumerate(model.encoder.levels):
+        terms = [term.parameters for term in model.estimate.terms if term.level == place]
+        bar = "||" if len(terms) > 1 and max(map(len, terms)) == 1 else "|"
+        for own in [sum(terms, ())] if bar == "||" else terms:
+            written.append(f"({' + '.join(map(model.working_name, own))} {bar} {level.name})")
+    return " + ".join(written)
 
 
 def right_side(model: Model) -> str:

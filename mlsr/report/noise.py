@@ -19,7 +19,7 @@ def noise_remarks(fit: Fitted) -> Iterator[str]:
         yield f"{noise.family.shape_meaning}, with {shape.name} {number(noise.shape)}."
     yield from _scale(noise)
     if noise.correlation is not None:
-        rho, column = noise.parameters()["rho"], fit.model.encoder.response.serial
+        rho, column = noise.parameters()["rho"], fit.model.encoder.serial
         # A rho close to 0 or 1 says little where rows are far less or far more than a unit apart.
         gap = f" ({noise.correlation:.3f} at a distance of {noise.gap:.4g})" * (noise.gap != 1)
         yield (

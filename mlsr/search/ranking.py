@@ -1,10 +1,11 @@
 """What a search returns."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from mlsr.fitting.estimate import Estimate
+from mlsr.formula import ModelSpec
 
 
 @dataclass(frozen=True)
@@ -20,7 +21,8 @@ class Candidate:
     complexity
         Nodes in the equation.
     notes
-        Sentences that its summary must show, such as where it has a pole.
+        Sentences that its summary must show, such as where it has a pole. ``{0}``, ``{1}`` and so on stand for the
+        names of the tree's parameters.
     serial
         The row of ``x`` in which the search found its residuals correlated, if it did. The search may also have
         chosen the family ``estimate.noise.name``.
@@ -60,3 +62,12 @@ class Ranking:
         scores = np.array([candidate.score for candidate in self.candidates])
         odds = np.exp((scores.min() - scores) / 2)
         return odds / odds.sum()
+
+
+def spec_for(spec: ModelSpec, candidate: Candidate) -> ModelSpec:
+    """Give the user's specification the family and the times that the search chose for a finalist."""
+    family, row = candidate.estimate.noise.name, candidate.serial
+    if family == spec.family and row is None:
+        return spec
+    times = spec.times if row is None else spec.x[row]
+    return replace(spec, family=family, times=times, encoder=spec.encoder and spec.encoder.with_noise(family, row))

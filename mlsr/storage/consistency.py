@@ -15,9 +15,12 @@ from mlsr.fitting.estimate import Estimate, Uncertainty
 from mlsr.formula import Encoder, ModelSpec, transforms
 from mlsr.formula.labels import Labels
 from mlsr.inference.facts import Facts
+from mlsr.inference.forecast import Finalist
 from mlsr.inference.model import Model
+from mlsr.inference.serial import History
 from mlsr.model.families import FAMILIES
 from mlsr.model.noise import Noise
+from mlsr.search.ranking import Candidate, spec_for
 from mlsr.structures.operators import OPERATORS
 from mlsr.structures.tree import Tree, nodes, parameters
 
@@ -31,10 +34,31 @@ def require(holds: Any, otherwise: str) -> None:
         raise ValueError(otherwise)
 
 
-def check_fit(model: Model, errors: Uncertainty, facts: Facts) -> None:
-    """Check all that a fit without its rows has."""
+def check_finalists(finalists: Sequence[Finalist], facts: Facts, calibrated: History | None) -> None:
+    """Check all that a fit has beside its fitted rows."""
+    weights, first = [each.weight for each in finalists], finalists[0].model
+    require(min(weights) > 0 and math.isclose(sum(weights), 1), "the finalists' weights do not add up")
+    _check_encoder(first.encoder)
+    for _, model, errors in finalists:
+        _check_fit(model, errors, facts)
+        require(_alike(model.noise.name, first.noise.name), "a finalist is of another kind of response")
+    if calibrated is not None:
+        n, levels = calibrated.y.size, first.encoder.levels
+        numbers = [calibrated.x, calibrated.y, calibrated.weights]
+        numbers += [] if calibrated.times is None else [calibrated.times]
+        _reals("the calibrated rows", numbers, [(len(first.roles), n)] + [(n,)] * (len(numbers) - 1))
+        require(calibrated.codes.shape == (len(levels), n), "the calibrated rows need their groups")
+        for codes, level in zip(calibrated.codes, levels, strict=True):
+            _codes("the calibrated rows' codes", codes, n, len(level.values))
+
+
+def _alike(family: str, other: str) -> bool:
+    """Tell whether a search may choose between two families."""
+    return other in FAMILIES and (family == other or FAMILIES[family].link is FAMILIES[other].link)
+
+
+def _check_fit(model: Model, errors: Uncertainty, facts: Facts) -> None:
     encoder, estimate = model.encoder, model.estimate
-    _check_encoder(encoder)
     sizes, p, q = [len(level.values) for level in encoder.levels], estimate.fixed.size, len(estimate.varying)
     _check_estimate(estimate, encoder, sizes)
     require(len(model.parameters) == len(set(model.parameters) - {""}) == p, "the parameters need one name each")
@@ -65,14 +89,14 @@ def check_fit(model: Model, errors: Uncertainty, facts: Facts) -> None:
     _reals("the facts", [facts.quantiles, facts.group_rmse, facts.group_r_squared], [(5,), (n_groups,), (n_groups,)])
 
 
-def check_rows(spec: ModelSpec, model: Model, facts: Facts, finalists: Sequence[Estimate]) -> None:
+def check_rows(spec: ModelSpec, model: Model, facts: Facts, candidates: Sequence[Candidate], chosen: int) -> None:
     """Check the rows of a checked fit, and its finalists. Neither has the groups that were calibrated later."""
     encoder, n, d = spec.encoder, model.nobs, len(model.roles)
     require(encoder is not None, "the rows have no formula")
     _check_encoder(encoder)
-    own = spec.names, encoder.names, spec.roles, spec.family, encoder.response.family
-    same = (model.encoder.names,) * 2 + (model.roles,) + (model.noise.name,) * 2
-    require(own == same, "the rows belong to another formula")
+    own = spec.names, encoder.names, spec.roles, spec.family, encoder.serial_row
+    same = model.encoder.names, model.encoder.names, model.roles, encoder.response.family, None
+    require(own == same and _alike(model.noise.name, spec.family), "the rows belong to another formula")
     numbers = [spec.x, spec.y, spec.weights, *([] if spec.times is None else [spec.times])]
     _reals("the rows", numbers, [(d, n)] + [(n,)] * (len(numbers) - 1))
     require(all(np.isfinite(each).all() for each in numbers) and spec.weights.min() > 0, "a row has an invalid number")
@@ -99,11 +123,14 @@ def check_rows(spec: ModelSpec, model: Model, facts: Facts, finalists: Sequence[
         require(_among([term.level], len(sizes)) and _among(set(term.columns) - {-1}, d), "a random term is unknown")
     n_written = max((len(names) for _, names in spec.structures), default=0)
     require(all(_among([k], n_written) and _among(own, d) for k, own in spec.effects), "an effect is unknown")
-    for estimate in finalists:
-        _check_estimate(estimate, encoder, sizes)
-    for noise in (model.noise, *(estimate.noise for estimate in finalists)):
-        has = noise.correlation is not None, noise.zero_share is not None
-        require(has == (spec.times is not None, spec.zero_inflated), "the noise belongs to other rows")
+    for place, candidate in enumerate(candidates):
+        require(candidate.serial is None or _among([candidate.serial], d), "the times are not among the terms")
+        rows, estimate = spec_for(spec, candidate), candidate.estimate
+        _check_estimate(estimate, rows.encoder, sizes)
+        for noise in [estimate.noise] + [model.noise] * (place == chosen):
+            has = noise.name, noise.correlation is not None, noise.zero_share is not None
+            needs = rows.family, rows.times is not None, rows.zero_inflated
+            require(has == needs and _alike(noise.name, spec.family), "the noise belongs to other rows")
 
 
 def _check_estimate(estimate: Estimate, encoder: Encoder, sizes: list[int]) -> None:
@@ -125,7 +152,8 @@ def _check_noise(noise: Noise, encoder: Encoder, sizes: list[int]) -> None:
     require(noise.variance in VARIANCES, "the variance model is unknown")
     require((noise.shape is None) == (noise.family.shape is None), "the family's own parameter is missing")
     require(noise.gap > 0 and 0 <= (noise.zero_share or 0) < 1, "the noise is out of range")
-    require(noise.correlation is None or encoder.response.serial is not None, "the correlation has no times")
+    require(encoder.serial_row is None or _among([encoder.serial_row], len(encoder.names)), "the times are unknown")
+    require(noise.correlation is None or encoder.serial is not None, "the correlation has no times")
     _reals("sigma", [noise.sigma], [([1, *sizes][-1],)])
 
 

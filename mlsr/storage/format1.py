@@ -60,7 +60,7 @@ def _fit(old: Any) -> dict[str, Any]:
             "pearson": [facts["pearson"], facts["pearson_df"]] if dispersed else None,
         },
         **_pick(search, "notes", "chosen"),
-        "candidates": search["candidates"],
+        "candidates": _candidates(search["candidates"], family),
         "ranking": {
             **_pick(search, "criterion", "n_structures"),
             "candidates": finalists,
@@ -73,6 +73,13 @@ def _fit(old: Any) -> dict[str, Any]:
         "rism": _fit(values["rism"]) if values.get("rism") and not rows else None,
         "failures": {name: found["failure"] for name, found in old["diagnostics"].items() if "failure" in found},
     }
+
+
+def _candidates(old: Any, family: str) -> dict[str, Any]:
+    """Give the winner all belief, since the scores were no probabilities."""
+    n = len(old["equation"])
+    added = {"weight": [float(k == 0) for k in range(n)], "family": [family] * n, "serial": [""] * n}
+    return {**old, **added, "random": old["varying"]}
 
 
 def _pick(old: Any, *names: str) -> dict[str, Any]:

@@ -9,11 +9,13 @@ import pandas as pd
 
 from mlsr.control import Settings
 from mlsr.errors import MlsrError
-from mlsr.fitting.estimate import Uncertainty
+from mlsr.fitting.estimate import Estimate, Uncertainty
 from mlsr.formula import ModelSpec
 from mlsr.inference.checks import Findings
 from mlsr.inference.facts import LEAST_ROWS, Facts
+from mlsr.inference.forecast import Finalist
 from mlsr.inference.model import Model
+from mlsr.inference.serial import History
 from mlsr.report.fitted import CANDIDATE_COLUMNS, KINDS, Fitted
 from mlsr.search.ranking import Ranking
 from mlsr.storage import consistency
@@ -23,13 +25,33 @@ F = TypeVar("F", bound=Fitted)
 
 
 @dataclass(frozen=True)
+class SavedRival:
+    """A finalist after the first, by what it does not share with that one."""
+
+    weight: float
+    estimate: Estimate
+    parameters: tuple[str, ...]
+    serial_row: int | None
+    uncertainty: Uncertainty
+
+    def beside(self, first: Model) -> Finalist:
+        """Make the finalist whole again."""
+        encoder = first.encoder.with_noise(self.estimate.noise.name, self.serial_row)
+        model = replace(first, encoder=encoder, estimate=self.estimate, parameters=self.parameters, unidentified=())
+        return Finalist(self.weight, model, self.uncertainty)
+
+
+@dataclass(frozen=True)
 class SavedFit:
     """A fit as a file holds it. The fields are those of ``Fitted``, but for these.
 
     Attributes
     ----------
-    spec, ranking, reserved
-        Without the rows there is no specification, and there are no finalists or reserved names.
+    spec, ranking, reserved, calibrated
+        Without the rows there is no specification, and there are no ranked candidates, reserved names or calibrated
+        rows. The specification is the user's.
+    weight, rivals
+        The fit's own weight among its ``finalists``, and the others.
     candidates
         The columns of the finalists' table.
     icc, mlicc, rism, failures
@@ -52,6 +74,9 @@ class SavedFit:
     mlicc: float | None
     rism: "SavedFit | None"
     failures: dict[str, str]
+    weight: float = 1.0
+    rivals: tuple[SavedRival, ...] = ()
+    calibrated: History | None = None
 
 
 def record(fit: Fitted, rows: bool) -> SavedFit:
@@ -72,12 +97,18 @@ def record(fit: Fitted, rows: bool) -> SavedFit:
         candidates={name: tuple(values.tolist()) for name, values in fit.candidates.items()},
         chosen=fit.chosen,
         ranking=fit.ranking if rows else replace(fit.ranking, candidates=(), notes=()),
-        spec=fit.spec if rows else None,
+        spec=fit.user_spec if rows else None,
         reserved=fit.reserved if rows else (),
         icc=fit.diagnostics["icc"] if "icc" in found else None,
         mlicc=found.get("mlicc"),
         rism=_without_tiny_groups(found["rism"]) if compared else None,
         failures={name: value for name, value in sorted(fit.diagnostics.items()) if isinstance(value, str)},
+        weight=fit.finalists[0].weight,
+        rivals=tuple(
+            SavedRival(weight, model.estimate, model.parameters, model.encoder.serial_row, uncertainty)
+            for weight, model, uncertainty in fit.finalists[1:]
+        ),
+        calibrated=fit.calibrated if rows else None,
     )
 
 
@@ -101,15 +132,17 @@ def _without_tiny_groups(rival: Fitted) -> SavedFit:
 
 def restore(saved: SavedFit, cls: type[F]) -> F:
     """Make a fit of a class from its record, or raise ``ValueError`` if the record's parts do not fit together."""
-    consistency.check_fit(saved.model, saved.uncertainty, saved.facts)
+    first = Finalist(saved.weight, saved.model, saved.uncertainty)
+    finalists = (first, *(rival.beside(saved.model) for rival in saved.rivals))
+    consistency.check_finalists(finalists, saved.facts, saved.calibrated)
     candidates = pd.DataFrame(saved.candidates)[list(CANDIDATE_COLUMNS)].astype(CANDIDATE_COLUMNS)
     require(saved.kind in KINDS and saved.chosen in range(len(candidates)), "the fit is not among its candidates")
     require(len(saved.ranking.candidates) == len(candidates) * (saved.spec is not None), "the finalists do not add up")
     if saved.spec is not None:
-        consistency.check_rows(saved.spec, saved.model, saved.facts, [own.estimate for own in saved.ranking.candidates])
+        consistency.check_rows(saved.spec, saved.model, saved.facts, saved.ranking.candidates, saved.chosen)
     fit = cls(saved.spec, saved.ranking, saved.settings, saved.kind, saved.chosen, saved.reserved)
     fit.model, fit.uncertainty, fit.facts, fit.findings = saved.model, saved.uncertainty, saved.facts, saved.findings
-    fit.notes, fit.candidates = saved.notes, candidates
+    fit.notes, fit.candidates, fit.finalists, fit.calibrated = saved.notes, candidates, finalists, saved.calibrated
     require(saved.rism is None or saved.rism.kind == "rism" != saved.kind, "the comparator is not a linear model")
     found = {"icc": saved.icc, "mlicc": saved.mlicc, "rism": saved.rism and restore(saved.rism, cls)}
     fit.diagnostics = {name: value for name, value in found.items() if value is not None} | saved.failures
