@@ -9,9 +9,9 @@ import numpy as np
 import pandas as pd
 
 from mlsr import bootstrap
+from mlsr.answers import Answers
 from mlsr.control import check_choice, check_count, check_flag
 from mlsr.errors import MlsrError
-from mlsr.estimates import Estimates
 from mlsr.formula import as_frame
 from mlsr.inference import calibration, intervals, predict, simulation, slopes
 from mlsr.inference.predict import Points
@@ -24,7 +24,7 @@ from mlsr.structures.tree import columns
 SCALES = ("response", "link")
 
 
-class Fit(Estimates):
+class Fit(Answers):
     """A fitted equation: its estimates, predictions, diagnostics and reports. Each is computed on first use."""
 
     def select(self, i: int) -> "Fit":

@@ -41,6 +41,16 @@ def residuals(model: Model, spec: ModelSpec, kind: str, noise: Noise | None = No
     return pearson if kind == "pearson" else serial.whiten(model.noise, spec, pearson)
 
 
+@np.errstate(invalid="ignore", divide="ignore")
+def as_in_lme4(responses: Responses, y: np.ndarray) -> np.ndarray:
+    """Return lme4's default residuals: a scaled family's raw ones, and else deviance residuals without a dispersion."""
+    family, raw = responses.family, y - responses.mean
+    if family.scaled:
+        return raw
+    deviance = responses.deviance(y) if family.discrete else responses.weights * family.unit_deviance(y, responses.mean)
+    return np.sign(raw) * np.sqrt(np.maximum(deviance, 0))
+
+
 def rmse(model: Model, spec: ModelSpec) -> float:
     """Return the weighted root mean squared residual."""
     return float(np.sqrt(np.average(residuals(model, spec, "response") ** 2, weights=spec.weights)))
