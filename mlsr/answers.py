@@ -1,21 +1,13 @@
 """The questions that can be put to a fit. Its methods hand the work to ``mlsr.inference``."""
 
-from functools import cached_property
-
 import pandas as pd
 
 from mlsr.estimates import Estimates
 from mlsr.inference import components
-from mlsr.inference.overview import Overview, survey
 
 
 class Answers(Estimates):
     """Tests, marginal means, derived quantities and shares of variance."""
-
-    @cached_property
-    def overview(self) -> Overview:
-        """The figures about the rows that answers rest on."""
-        return survey(self.model, self.spec)
 
     def variance_explained(self) -> pd.Series:
         """Return Nakagawa and Schielzeth's shares of variance, on the link scale.

@@ -168,7 +168,9 @@ class Fit(Answers):
         _, other.model, other.uncertainty = other.finalists[0]
         other.calibrated = joined(self.calibrated, added)
         other.facts, other.findings, other.notes = self.facts, self.findings, self.notes
-        other.candidates, other.diagnostics = self.candidates, self.diagnostics
+        other.candidates, other.diagnostics, other.user_family = self.candidates, self.diagnostics, self.user_family
+        if self.has_overview:
+            other.overview = self.overview
         return other
 
     def _points(self, new: Any, groups: str, optional: Iterable[int] = ()) -> Points:
@@ -245,11 +247,16 @@ class Fit(Answers):
 
         return plots.plot(self, kind, **options)
 
-    def save(self, path: str | os.PathLike[str], *, rows: bool = False) -> None:
-        """Write a JSON file for ``mlsr.load``. It holds the fitted rows only with ``rows=True``."""
+    def save(self, path: str | os.PathLike[str], *, rows: bool = False, finalists: bool = True) -> None:
+        """Write a JSON file for ``mlsr.load``.
+
+        It holds the fitted rows only with ``rows=True``. With ``finalists=False`` it holds this equation alone, so that
+        it is smaller, and its intervals and forecasts take the equation as given.
+        """
         from mlsr.storage import schema
 
-        envelope.write(path, "fit", schema.dump(saving.record(self, check_flag("rows", rows)), rows=rows))
+        record = saving.record(self, check_flag("rows", rows), check_flag("finalists", finalists))
+        envelope.write(path, "fit", schema.dump(record, rows=rows))
 
     def __getstate__(self) -> dict[str, Any]:
         # statsmodels looks up the call stack to unpickle a formula, which fails at the top of a script.

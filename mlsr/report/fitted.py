@@ -20,6 +20,7 @@ from mlsr.inference.checks import Findings
 from mlsr.inference.facts import Facts, gather_facts
 from mlsr.inference.forecast import NEGLIGIBLE, Finalist, normalised
 from mlsr.inference.model import Model, build_model
+from mlsr.inference.overview import Overview, survey
 from mlsr.inference.serial import History, joined
 from mlsr.report import equation
 from mlsr.search.ranking import Candidate, Ranking, spec_for
@@ -47,7 +48,7 @@ class Fitted:
     """An equation fitted to rows.
 
     A fit without its rows must be given ``model``, ``uncertainty``, ``facts``, ``findings``, ``notes``,
-    ``candidates``, ``finalists`` and ``diagnostics``.
+    ``candidates``, ``finalists``, ``overview``, ``user_family`` and ``diagnostics``.
 
     Parameters
     ----------
@@ -168,6 +169,21 @@ class Fitted:
     def facts(self) -> Facts:
         """Figures about the rows."""
         return gather_facts(self.model, self.spec)
+
+    @cached_property
+    def overview(self) -> Overview:
+        """The figures about the rows that answers rest on."""
+        return survey(self.model, self.spec)
+
+    @property
+    def has_overview(self) -> bool:
+        """False only for a file of format 1 without rows."""
+        return self.has_rows or "overview" in vars(self)
+
+    @cached_property
+    def user_family(self) -> str:
+        """The family that the user specified."""
+        return self.user_spec.family
 
     @cached_property
     def findings(self) -> Findings:

@@ -15,6 +15,7 @@ from mlsr.inference.checks import Findings
 from mlsr.inference.facts import LEAST_ROWS, Facts
 from mlsr.inference.forecast import Finalist
 from mlsr.inference.model import Model
+from mlsr.inference.overview import Overview
 from mlsr.inference.serial import History
 from mlsr.report.fitted import CANDIDATE_COLUMNS, KINDS, Fitted
 from mlsr.search.ranking import Ranking
@@ -52,6 +53,8 @@ class SavedFit:
         rows. The specification is the user's.
     weight, rivals
         The fit's own weight among its ``finalists``, and the others.
+    overview, user_family
+        Format 1 had neither.
     candidates
         The columns of the finalists' table.
     icc, mlicc, rism, failures
@@ -77,10 +80,13 @@ class SavedFit:
     weight: float = 1.0
     rivals: tuple[SavedRival, ...] = ()
     calibrated: History | None = None
+    overview: Overview | None = None
+    user_family: str | None = None
 
 
-def record(fit: Fitted, rows: bool) -> SavedFit:
+def record(fit: Fitted, rows: bool, finalists: bool = True) -> SavedFit:
     """Gather all that predictions and the summary need, and with ``rows`` all that anything needs."""
+    first, *rivals = fit.finalists if finalists else [Finalist(1.0, fit.model, fit.uncertainty)]
     found = {}
     for name in ("icc", "mlicc", "rism"):
         with contextlib.suppress(MlsrError):
@@ -103,12 +109,14 @@ def record(fit: Fitted, rows: bool) -> SavedFit:
         mlicc=found.get("mlicc"),
         rism=_without_tiny_groups(found["rism"]) if compared else None,
         failures={name: value for name, value in sorted(fit.diagnostics.items()) if isinstance(value, str)},
-        weight=fit.finalists[0].weight,
+        weight=first.weight,
         rivals=tuple(
             SavedRival(weight, model.estimate, model.parameters, model.encoder.serial_row, uncertainty)
-            for weight, model, uncertainty in fit.finalists[1:]
+            for weight, model, uncertainty in rivals
         ),
         calibrated=fit.calibrated if rows else None,
+        overview=fit.overview if fit.has_overview else None,
+        user_family=fit.user_family,
     )
 
 
@@ -143,6 +151,9 @@ def restore(saved: SavedFit, cls: type[F]) -> F:
     fit = cls(saved.spec, saved.ranking, saved.settings, saved.kind, saved.chosen, saved.reserved)
     fit.model, fit.uncertainty, fit.facts, fit.findings = saved.model, saved.uncertainty, saved.facts, saved.findings
     fit.notes, fit.candidates, fit.finalists, fit.calibrated = saved.notes, candidates, finalists, saved.calibrated
+    fit.user_family = saved.user_family or saved.model.noise.name
+    if saved.overview is not None:
+        fit.overview = saved.overview
     require(saved.rism is None or saved.rism.kind == "rism" != saved.kind, "the comparator is not a linear model")
     found = {"icc": saved.icc, "mlicc": saved.mlicc, "rism": saved.rism and restore(saved.rism, cls)}
     fit.diagnostics = {name: value for name, value in found.items() if value is not None} | saved.failures
