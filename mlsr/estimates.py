@@ -1,7 +1,7 @@
 """The half of a fit that reads off its estimates. ``Fit`` adds what can be done with them."""
 
 from collections.abc import Iterable
-from dataclasses import replace
+from dataclasses import fields, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -12,10 +12,11 @@ from mlsr.control import Settings, check_choice
 from mlsr.errors import MlsrError
 from mlsr.formula import ModelSpec
 from mlsr.inference import groups, residuals, tables
+from mlsr.inference.omitted import Omitted
 from mlsr.parallel import Runner
+from mlsr.report.equation import as_sympy
 from mlsr.report.fitted import Fitted, right_side
 from mlsr.search.ranking import Ranking, spec_for
-from mlsr.structures.symbolic import to_sympy
 
 
 class Estimates(Fitted):
@@ -60,12 +61,23 @@ class Estimates(Fitted):
     @cached_property
     def expression(self) -> Any:
         """The equation in SymPy. At ``coef()`` it equals ``predict(scale="link")``."""
-        return to_sympy(self.estimate.tree, self.model.encoder.expressions(), self.parameters)
+        return as_sympy(self.estimate.tree, self.model.encoder.expressions(), self.parameters)
 
     @property
     def equation(self) -> str:
         """The right-hand side as plain text."""
         return right_side(self.model)
+
+    @property
+    def left_out(self) -> pd.DataFrame:
+        """Score tests of the predictors in ``sr()`` that the equation does not read, the strongest first.
+
+        A factor is one term. Each is tried as added to the curve (``sum``), on every varying parameter, and as a
+        multiplier (``product``) of a curve without a constant. ``acts_on`` is the strongest of these, ``statistic`` its
+        F on ``df`` and ``df_resid`` degrees of freedom, and ``p_value`` allows for how many were tried.
+        """
+        names = [field.name for field in fields(Omitted)]
+        return pd.DataFrame(map(vars, self.findings.left_out), columns=names).set_index("name").rename_axis("term")
 
     # Estimates
 

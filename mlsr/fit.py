@@ -190,7 +190,10 @@ class Fit(Answers):
 
     @property
     def icc(self) -> Any:
-        """The response's intraclass correlation: a float, or for several levels a Series by level."""
+        """The paper's ICC of the response: a float, or for several levels a Series by level.
+
+        It ignores the predictors. ``variance_explained()`` has the ICC of the model.
+        """
         values = self.icc_table()["icc"]
         return float(values.iloc[0]) if len(values) == 1 else values
 
@@ -219,12 +222,12 @@ class Fit(Answers):
     # Reports
 
     def summary(self, max_groups: int | None = 20) -> Summary:
-        """Report the fit as text, HTML or LaTeX. A table of more than ``max_groups`` groups is shortened."""
+        """Report the fit as text, HTML or LaTeX. Of more than ``max_groups`` groups or categories, few are shown."""
         return summary.summarise(self, None if max_groups is None else check_count("max_groups", max_groups))
 
     def latex(self) -> str:
         """Write the whole equation as LaTeX mathematics, without delimiters."""
-        return summary.equation_block(self.model).latex
+        return summary.equation_block(self).latex
 
     def tidy(self, effects: str | Iterable[str] = ("fixed", "ran_pars"), alpha: float = 0.05) -> pd.DataFrame:
         """Tabulate ``fixed``, ``ran_pars``, ``ran_vals`` or ``ran_coefs`` effects, as broom.mixed does."""

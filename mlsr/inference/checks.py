@@ -9,9 +9,10 @@ from scipy.special import ndtr, stdtr
 from mlsr.fitting.estimate import Uncertainty
 from mlsr.formula import ModelSpec
 from mlsr.formula.table import n_rows
-from mlsr.inference import residuals, serial, variance
+from mlsr.inference import omitted, residuals, serial, variance
 from mlsr.inference.mixture import Mixture
 from mlsr.inference.model import Model, innermost, own_codes
+from mlsr.inference.omitted import Omitted
 
 # On the logit and log scales, a fitted probability or mean below 1 in 22,000.
 EXTREME_LINK = 10.0
@@ -21,7 +22,7 @@ EXTREME_SCALES = 3.0
 FALSE_ALARM = 1e-3
 # Smaller faults change no conclusion, however many rows prove them.
 LEAST_CORRELATION, LEAST_ZERO_SHARE = 0.15, 0.03
-MOST_OUTLYING = 0.1
+MOST_OUTLYING, MOST_LEVERAGE = 0.1, 0.9
 # Residuals below this share of the response are the optimiser's, and not the data's.
 ROUNDING = 1e-10
 
@@ -42,6 +43,8 @@ class Findings:
         The rows that lie far beyond the family's scatter.
     zeros
         If there are clearly too many: the zeros that were observed, and those that the model expects.
+    left_out
+        The tests of the predictors that a search left out, the strongest first.
     """
 
     separation: str = ""
@@ -49,16 +52,24 @@ class Findings:
     serial: tuple[str, float] | None = None
     n_outliers: int = 0
     zeros: tuple[int, float] | None = None
+    left_out: tuple[Omitted, ...] = ()
 
 
 def check(model: Model, uncertainty: Uncertainty, spec: ModelSpec, written: bool) -> Findings:
-    """Run the checks. Those of the noise are for a model that was ``written`` by the user, and not searched for."""
+    """Run the checks. A search, unlike a model that was ``written`` by the user, has weighed serial correlation."""
     parted, pearson = separation(model, spec, lambda: uncertainty), _pearson(model, uncertainty, spec)
     exact = np.abs(residuals.residuals(model, spec, "response")).max() < ROUNDING * np.abs(spec.y).max()
-    if not written or parted or exact:
-        return Findings(parted, pearson)
-    correlated, zeros = _serial(model, uncertainty, spec), _excess_zeros(model, uncertainty, spec)
-    return Findings(parted, pearson, correlated, len(outliers(model, spec)), zeros)
+    untested = () if written else tuple(map(Omitted, omitted.left_out(model, spec)))
+    if parted or exact or (model.estimate.pooling == "none" and model.n_levels):
+        return Findings(parted, pearson, left_out=untested)
+    return Findings(
+        separation=parted,
+        pearson=pearson,
+        serial=_serial(model, uncertainty, spec) if written else None,
+        n_outliers=len(outliers(model, uncertainty, spec, written)),
+        zeros=_excess_zeros(model, uncertainty, spec),
+        left_out=() if written else omitted.score_tests(model, uncertainty, spec),
+    )
 
 
 def separation(model: Model, spec: ModelSpec, uncertainty: Callable[[], Uncertainty]) -> str:
@@ -106,23 +117,30 @@ def _beyond_bounds(model: Model, spec: ModelSpec, uncertainty: Callable[[], Unce
 
 
 @np.errstate(all="ignore")
-def outliers(model: Model, spec: ModelSpec) -> np.ndarray:
+def outliers(model: Model, uncertainty: Uncertainty, spec: ModelSpec, written: bool) -> np.ndarray:
     """Return the positions of gross outliers, the worst first.
 
     Each of the largest residuals is measured against the scatter of all smaller ones, so that outliers cannot hide one
-    another (Rosner's generalised extreme deviate).
+    another (Rosner's generalised extreme deviate). Heavy tails that the user has ``written`` excuse a row. Those that a
+    search chose may be owed to that very row, so they do not.
     """
-    scores = residuals.normal_scores(model, spec)
+    family = model.noise.family
+    as_normal = family.scaled and not family.normal and not written
+    scores = residuals.residuals(model, spec, "pearson") if as_normal else residuals.normal_scores(model, spec)
     order = np.argsort(-np.abs(scores), kind="stable")
     squares, n = scores[order] ** 2, len(scores)
     removed = np.arange(1, min(int(MOST_OUTLYING * n) + 2, n))
     rest = np.cumsum(squares[::-1])[::-1][removed]
-    if model.noise.family.normal and spec.censoring is None:
+    if family.normal and spec.censoring is None:
         # At the optimum, the squares add up to the degrees of freedom that the random effects leave.
         df = min(squares.sum(), n) - len(model.free) * (not model.estimate.reml) - removed
         scatter = rest / df
     else:
         df, scatter = np.full(len(removed), np.inf), np.maximum(rest / (n - removed), 1)
+    if as_normal:
+        # The curves follow the bulk of the rows and ignore the far ones, which exaggerates the gap between them.
+        share = min(np.nanmean(residuals.leverage(model, uncertainty, spec)), MOST_LEVERAGE)
+        scatter *= (1 + share) / (1 - share)
     gross = 2 * n * stdtr(df, -np.sqrt(squares[removed - 1] / scatter)) < FALSE_ALARM
     return order[: removed[gross].max(initial=0)]
 

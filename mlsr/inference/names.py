@@ -10,6 +10,7 @@ import numpy as np
 
 from mlsr.fitting.estimate import Estimate
 from mlsr.formula.spec import ModelSpec
+from mlsr.inference.factors import factor_terms
 from mlsr.structures.program import evaluate
 from mlsr.structures.tree import Tree, nodes, parameters
 
@@ -41,6 +42,10 @@ def name_parameters(spec: ModelSpec, estimate: Estimate, kind: str, reserved: It
         if kind == "rism" or spec.roles[column] in ("linear", "random") or parameter in estimate.pinned
     }
     effects = _group_effects(spec, estimate) if kind == "msr" else _stated_effects(spec, products)
+    for term in factor_terms(tree, spec.encoder) if kind == "msr" else ():
+        for parameter, column in term.coefficients:
+            if parameter not in slopes and parameter not in effects:
+                effects[parameter] = -1 if term.host is None else term.host, column
     own = [k for k in range(len(estimate.fixed)) if k not in slopes and k not in estimate.pinned]
     names = _users_names(spec, estimate, kind, own)
     taken = {*reserved, *names.values()}

@@ -1,6 +1,7 @@
 """Residuals that are serially correlated within groups, and the independent innovations behind them."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -23,6 +24,17 @@ def whiten(noise: Noise, spec: ModelSpec, residuals: np.ndarray) -> np.ndarray:
     own, out = residuals[order], np.empty(len(order))
     out[order] = (own - carried * np.roll(own, 1)) / np.sqrt(1 - carried**2)
     return out
+
+
+def whitening(noise: Noise, spec: ModelSpec) -> Any:
+    """Return ``whiten`` as a sparse matrix."""
+    from scipy.sparse import csr_array
+
+    order, carried = _chain(noise, spec)
+    values = np.r_[np.ones(len(order)), -carried] / np.tile(np.sqrt(1 - carried**2), 2)
+    matrix = csr_array((values, (np.tile(order, 2), np.r_[order, np.roll(order, 1)])), shape=(len(order),) * 2)
+    matrix.eliminate_zeros()
+    return matrix
 
 
 def correlate(noise: Noise, spec: ModelSpec, innovations: np.ndarray) -> np.ndarray:

@@ -1,27 +1,117 @@
 """A tree as plain text and as LaTeX, in its own order of terms and without loading SymPy."""
 
+import math
 from collections.abc import Sequence
+from fractions import Fraction
+from typing import Any, NamedTuple
 
 from mlsr.report.render import escape_latex
 from mlsr.structures.operators import OPERATORS
-from mlsr.structures.symbolic import is_whole
-from mlsr.structures.tree import Tree, columns
+from mlsr.structures.symbolic import is_whole, to_sympy
+from mlsr.structures.tree import LEAVES, Tree, columns
 
 SUM, PRODUCT, POWER, ATOM = range(4)
 GREEK = frozenset(
     {"alpha", "beta", "gamma", "delta", "epsilon", "eta", "theta", "kappa", "lambda", "mu", "nu", "rho", "sigma"}
-    | {"tau", "phi", "psi", "omega"}
+    | {"tau", "phi", "psi", "omega", "pi"}
 )
+# The largest numerator and denominator of a multiple of pi.
+MOST_PI = 1000
 
 
-def as_text(tree: Tree, names: Sequence[str], parameters: Sequence[str]) -> str:
+class Indexed(NamedTuple):
+    """A parameter that has a value for each category, such as ``effect[Diet]``."""
+
+    stem: str
+    categories: str
+
+
+Names = Sequence[str | Indexed]
+
+
+def as_text(tree: Tree, names: Sequence[str], parameters: Names) -> str:
     """Write a tree in the notation of a formula, given its columns' and its parameters' names."""
-    return _write(tree, [quoted(name) for name in names], parameters, False)[0]
+    written = [name if isinstance(name, str) else f"{name.stem}[{name.categories}]" for name in parameters]
+    pi = repr(math.pi) if "pi" in (*names, *written) else "pi"
+    return _write(_with_pi(tidied(tree)), [quoted(name) for name in names], [*written, pi], False)[0]
 
 
-def as_latex(tree: Tree, names: Sequence[str], parameters: Sequence[str]) -> str:
+def as_latex(tree: Tree, names: Sequence[str], parameters: Names) -> str:
     """Write a tree as LaTeX mathematics, given its columns' and its parameters' names."""
-    return _write(tree, [upright(name) for name in names], [_italic(name) for name in parameters], True)[0]
+    written = [_italic(name) if isinstance(name, str) else _indexed(name) for name in (*parameters, "pi")]
+    return _write(_with_pi(tidied(tree)), [upright(name) for name in names], written, True)[0]
+
+
+def as_sympy(tree: Tree, expressions: Sequence[Any], parameters: Sequence[str]) -> Any:
+    """Convert a tree to SymPy, given an expression for each column and its parameters' names."""
+    import sympy
+
+    whole = to_sympy(tidied(tree), expressions, parameters)
+    multiples = {number: _over_pi(float(number)) for number in whole.atoms(sympy.Float)}
+    return whole.xreplace({number: sympy.Rational(own) * sympy.pi for number, own in multiples.items() if own})
+
+
+def tidied(tree: Tree) -> Tree:
+    """Cancel double minus signs, and write the root of a square as an absolute value. No value changes."""
+    if tree[0] in LEAVES:
+        return tree
+    tree = (tree[0], *map(tidied, tree[1:]))
+    match tree:
+        case ("neg", inner):
+            return _negated(inner)
+        case ("sub", left, right) if _starts_negative(right):
+            return "add", left, _negated(right)
+        case ("mul" | "div", left, right) if right[0] in ("neg", "c") and _starts_negative(right):
+            return _negated((tree[0], left, _negated(right)))
+        case ("sqrt", square) | ("pow" | "spow", square, ("c", 0.5)):
+            if square[0] in ("pow", "mul") and square[2] == (("c", 2) if square[0] == "pow" else square[1]):
+                return "abs", square[1]
+    return tree
+
+
+def _starts_negative(tree: Tree) -> bool:
+    if tree[0] in ("add", "sub", "mul", "div"):
+        return _starts_negative(tree[1])
+    return tree[0] == "neg" or (tree[0] == "c" and tree[1] < 0)
+
+
+def _negated(tree: Tree) -> Tree:
+    if not _starts_negative(tree):
+        return "neg", tree
+    if tree[0] in ("neg", "c"):
+        return tree[1] if tree[0] == "neg" else ("c", -tree[1])
+    turned = {"add": "sub", "sub": "add"}.get(tree[0], tree[0]), _negated(tree[1]), tree[2]
+    return tidied(turned) if turned[0] == "sub" else turned
+
+
+def _over_pi(value: float) -> Fraction | None:
+    """Return a number as a simple multiple of pi, if it is one to rounding."""
+    ratio = Fraction(value / math.pi).limit_denominator(MOST_PI) if abs(value) < MOST_PI * math.pi else Fraction(0)
+    return (
+        ratio if 0 < abs(ratio.numerator) <= MOST_PI and math.isclose(ratio * math.pi, value, rel_tol=1e-14) else None
+    )
+
+
+def _with_pi(tree: Tree) -> Tree:
+    """Write multiples of pi with a last parameter that stands for it."""
+    if tree[0] == "mul" and tree[2][0] == "c" and _over_pi(tree[2][1]):
+        tree = "mul", tree[2], tree[1]
+    if tree[0] not in LEAVES:
+        return (tree[0], *map(_with_pi, tree[1:]))
+    if tree[0] != "c" or not (ratio := _over_pi(tree[1])):
+        return tree
+    times: Tree = ("p", -1) if abs(ratio.numerator) == 1 else ("mul", ("c", abs(ratio.numerator)), ("p", -1))
+    whole = times if ratio.denominator == 1 else ("div", times, ("c", ratio.denominator))
+    return whole if ratio > 0 else ("neg", whole)
+
+
+def _indexed(name: Indexed) -> str:
+    stem, _, subscript = name.stem.partition("_")
+    return (
+        upright(stem)
+        + (f"_{{{upright(subscript)}}}" if subscript else "")
+        + rf"\left[{upright(name.categories)}\right]"
+    )
 
 
 def quoted(name: str) -> str:

@@ -23,6 +23,7 @@ from mlsr.inference.model import Model, build_model
 from mlsr.inference.overview import Overview, survey
 from mlsr.inference.serial import History, joined
 from mlsr.report import equation
+from mlsr.report.wording import Wording, word
 from mlsr.search.ranking import Candidate, Ranking, spec_for
 from mlsr.structures.tree import size
 
@@ -41,6 +42,7 @@ CANDIDATE_COLUMNS = {
     "family": str,
     "serial": str,
     "random": str,
+    "printed": str,
 }
 
 
@@ -138,6 +140,11 @@ class Fitted:
         return self.model.estimate
 
     @cached_property
+    def wording(self) -> Wording:
+        """How the equation and its parameters are printed."""
+        return word(self.model)
+
+    @cached_property
     def uncertainty(self) -> Uncertainty:
         """The estimate's errors."""
         return fitting.assess(self.spec, self.ranking.candidates[self.chosen].estimate)
@@ -211,7 +218,8 @@ class Fitted:
             varying = ", ".join(model.parameters[k] for k in model.estimate.varying)
             form = right_side(model), varying, model.noise.variance, len(model.parameters), finalist.complexity
             scores = finalist.score, finalist.score - best, model.estimate.llf, residuals.rmse(model, spec)
-            rows.append((*form, *scores, weight, spec.family, model.encoder.serial or "", random_terms(model)))
+            noise = spec.family, model.encoder.serial or ""
+            rows.append((*form, *scores, weight, *noise, random_terms(model), word(model).text))
         return pd.DataFrame(rows, columns=list(CANDIDATE_COLUMNS)).astype(CANDIDATE_COLUMNS)
 
     # Statistics of the fit

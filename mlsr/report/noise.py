@@ -12,6 +12,37 @@ from mlsr.report.render import number
 OVERDISPERSED_P = 0.01
 
 
+SPREADS = {
+    "group": "a variance for each group",
+    "power": "a spread that is a power of the mean",
+    "proportional": "a spread in proportion to the mean",
+    "combined": "a spread that is part constant and part proportional to the mean",
+}
+
+
+def chosen_noise(fit: Fitted) -> Iterator[str]:
+    """Say what the search made of the noise, where the user left that open."""
+    model, noise = fit.model, fit.model.noise
+    if fit.kind != "msr" or fit.settings.method == "paper":
+        return
+    chosen = []
+    if noise.name != fit.user_family:
+        heavy = noise.family.scaled and noise.shape is not None
+        chosen.append(f"heavy tails (Student's t, {number(noise.shape or 0, 2)} df)" if heavy else noise.name)
+    if model.encoder.serial_row is not None and noise.correlation is not None:
+        chosen.append(
+            f"serial correlation in {model.encoder.serial} ({noise.correlation:.2f} at {noise.gap:.4g} apart)"
+        )
+    if fit.settings.variance is None and noise.variance in SPREADS:
+        chosen.append(SPREADS[noise.variance])
+    if logged := [model.parameters[k] for k in model.estimate.lognormal if k in model.estimate.varying]:
+        chosen.append(f"log-normal {' and '.join(logged)}")
+    if chosen:
+        yield f"Noise chosen by the search: {'; '.join(chosen)}"
+    elif noise.family.normal and noise.variance == "common" and noise.correlation is None:
+        yield "Noise: normal and independent, with one variance"
+
+
 def noise_remarks(fit: Fitted) -> Iterator[str]:
     """Give each estimate in ``noise_params``, and say whether counts scatter more than their family allows."""
     noise = fit.model.noise

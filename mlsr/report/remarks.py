@@ -1,4 +1,4 @@
-"""The sentences that close a summary: what needs attention, and then how to read the tables."""
+"""A summary's sentences: what needs attention, and how to read the tables."""
 
 from collections.abc import Iterator
 from itertools import combinations
@@ -6,26 +6,31 @@ from itertools import combinations
 import numpy as np
 
 from mlsr.formula.table import listing, n_rows
-from mlsr.inference import checks
+from mlsr.inference import checks, residuals
+from mlsr.inference.forecast import NEGLIGIBLE
 from mlsr.inference.model import Model
 from mlsr.model.random import RandomTerm
 from mlsr.report.fitted import Fitted
 from mlsr.report.noise import noise_remarks
-from mlsr.structures.textbook import name_of
+from mlsr.report.render import number
 
 NOT_CONVERGED = (
     "The optimiser did not converge, so the estimates and their errors may be off. "
     "Try a simpler structure or fewer varying parameters, or give nlme() a start=."
 )
-# On the scale of a deviance, a gap below this is weak evidence.
-NEAR_TIE = 2.0
+# Odds of less than three to one are weak evidence.
+NEAR_TIE = 1 / 3
 PERFECT = 0.999
 
 
-def remarks(fit: Fitted) -> list[str]:
-    """List the sentences."""
-    troubles = [*_estimates(fit), *_misfit(fit), *_standing(fit), *fit.notes]
-    return [*troubles, *noise_remarks(fit), *_comparator(fit), *_reading(fit)]
+def leading(fit: Fitted) -> list[str]:
+    """List what must be known before any table is read."""
+    return [*fit.notes, *_estimates(fit), *_misfit(fit), *_standing(fit)]
+
+
+def closing(fit: Fitted) -> list[str]:
+    """List the sentences that explain the tables."""
+    return [*noise_remarks(fit), *_reading(fit)]
 
 
 def alarm(fit: Fitted) -> str:
@@ -72,7 +77,7 @@ def _lost_rank(model: Model, term: RandomTerm) -> str:
 
 
 def _misfit(fit: Fitted) -> Iterator[str]:
-    found, family = fit.findings, fit.model.noise.family
+    found = fit.findings
     if found.serial:
         name, correlation = found.serial
         yield (
@@ -80,9 +85,7 @@ def _misfit(fit: Fitted) -> Iterator[str]:
             f"more, so the standard errors may be wrong. Model it with serial={name!r}, or mend a misfit of the curve."
         )
     if found.n_outliers:
-        which = f" ({listing(fit.spec.index[checks.outliers(fit.model, fit.spec)].tolist())})" if fit.has_rows else ""
-        remedy = f", or allow for such rows with family={family.wider!r}" if family.wider else ""
-        yield f"Gross outliers: {n_rows(found.n_outliers)}{which}. Check the data{remedy}."
+        yield _outliers(fit)
     if found.zeros:
         yield (
             f"Excess zeros: {found.zeros[0]:,} rows are 0, where the model expects {found.zeros[1]:,.0f}. "
@@ -90,37 +93,46 @@ def _misfit(fit: Fitted) -> Iterator[str]:
         )
 
 
+def _outliers(fit: Fitted) -> str:
+    family, which, worst = fit.model.noise.family, "", ""
+    if fit.has_rows:
+        spec = fit.spec
+        rows = checks.outliers(fit.model, fit.uncertainty, spec, written=fit.kind != "msr")
+        which, mean = f" ({listing(spec.index[rows].tolist())})", residuals.fitted_responses(fit.model, spec).mean
+        if len(rows):
+            subject = "The worst" if len(rows) > 1 else "It"
+            worst = f" {subject} is {spec.y[rows[0]]:.6g}, where the fit has {number(mean[rows[0]])}."
+    if family.scaled and not family.normal:
+        remedy = "; the heavy tails keep such rows from moving the equation"
+    else:
+        remedy = f", or allow for such rows with family={family.wider!r}" if family.wider else ""
+    return f"Gross outliers: {n_rows(fit.findings.n_outliers)}{which}.{worst} Check the data{remedy}."
+
+
 def _standing(fit: Fitted) -> Iterator[str]:
-    if fit.kind == "msr" and fit.settings.method == "mixed" and fit.chosen == 0:
-        close = np.flatnonzero(fit.candidates["delta"] < NEAR_TIE)[1:]
-        if len(close):
+    if fit.kind == "msr" and fit.chosen == 0:
+        weights = fit.candidates["weight"]
+        if len(close := np.flatnonzero(weights > NEAR_TIE * weights[0])[1:]):
             yield (
-                f"The data hardly separate this equation from candidate{'s' * (len(close) > 1)} "
-                f"{', '.join(map(str, close))}. select(i) fits another, and bootstrap() shows how often each wins."
+                f"The data hardly separate this fit, with {weights[0]:.0%} of the weight, from "
+                f"candidate{'s' * (len(close) > 1)} {', '.join(map(str, close))}. select(i) fits another, and "
+                "forecast() averages them."
             )
     if added := sum(map(len, fit.model.parents)) - sum(fit.facts.n_groups):
-        yield f"Groups calibrated after fitting: {added}. Their rows count in no statistic above."
-
-
-def _comparator(fit: Fitted) -> Iterator[str]:
-    rival = fit if fit.kind == "rism" else fit.diagnostics.get("rism", "")
-    if isinstance(rival, str) or not fit.model.n_levels:
-        return
-    if not (noise := fit.model.noise).family.normal:
-        yield f"statsmodels' MixedLM is Gaussian; the linear model here is mlsr's own {noise.name} mixed model."
-    elif fit.facts.weighted:
-        yield "statsmodels' MixedLM takes no weights; RISM here is mlsr's own weighted linear mixed model."
-    if rival is not fit and (rival.estimate.singular or not rival.estimate.converged):
-        yield f"The linear comparator {'is singular' if rival.estimate.converged else 'did not converge'}."
-    if rival is not fit:
-        yield from (f"In the linear comparator, {note}" for note in rival.notes if note not in fit.notes)
-    if fit.estimate.pooling == "none":
-        yield "Fitting each group apart flatters RMSE and R2. cross_validate() compares with RISM fairly."
+        yield f"Groups calibrated after fitting: {added}. Their rows count in no statistic below."
 
 
 def _reading(fit: Fitted) -> Iterator[str]:
-    if fit.kind == "msr" and (name := name_of(fit.estimate.tree)):
-        yield f"The equation is a textbook curve: {name}."
+    if terms := fit.wording.terms:
+        first = next(iter(terms.values()))[0]
+        compared = "; ".join(f"{name}: {reference}" for name, reference in fit.wording.references.items())
+        yield (
+            "A name with square brackets has a coefficient for each category"
+            + f", which is its difference from {compared}" * bool(compared)
+            + f". In params and coef(), '{fit.wording.labels[first]}' is {fit.model.parameters[first]}."
+        )
+    if fit.estimate.pooling == "none" and fit.model.n_levels:
+        yield "Fitting each group apart flatters RMSE and R2. cross_validate() compares with RISM fairly."
     if fit.model.n_levels:
         yield "The population curve is the equation at the fixed effects; RMSE and R2 use each group's own curve."
     if logged := [fit.model.parameters[k] for k in fit.estimate.lognormal]:
@@ -130,5 +142,9 @@ def _reading(fit: Fitted) -> Iterator[str]:
         )
     if "effect" in fit.model.roles and fit.estimate.varying:
         yield "A group's parameters, here and in coef(), leave out the terms of effects=, which the equation adds."
-    given = "the chosen structure, and do not allow for the search" if fit.kind == "msr" else "the structure"
-    yield f"Standard errors, tests and intervals are conditional on {given}."
+    if fit.kind != "msr":
+        yield "Standard errors, tests and intervals are conditional on the structure."
+    else:
+        mixed = fit.chosen == 0 and bool((fit.candidates["weight"].iloc[1:] >= NEGLIGIBLE).any())
+        allow = " The limits of predict() and forecast() allow for the other finalists." * mixed
+        yield f"The standard errors, tests and intervals above are conditional on the chosen structure.{allow}"

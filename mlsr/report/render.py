@@ -53,6 +53,11 @@ def number(value: float, digits: int = 4) -> str:
     return f"{value:.{max(0, digits - 1 - math.floor(math.log10(abs(value))))}f}"
 
 
+def p_value(value: float) -> str:
+    """Format a p-value as R does."""
+    return "<2e-16" if value < 2e-16 else number(value, 2)
+
+
 class _Shown(ABC):
     """Displays itself at a prompt and in a notebook."""
 

@@ -8,45 +8,54 @@ import pandas as pd
 
 from mlsr.errors import MlsrError
 from mlsr.formula.table import n_rows
-from mlsr.inference import groups, tables
+from mlsr.inference import components, groups, tables
 from mlsr.inference.model import Model
 from mlsr.model.random import varying_in
 from mlsr.report import equation
-from mlsr.report.fitted import Fitted, right_side
-from mlsr.report.remarks import remarks
-from mlsr.report.render import Block, Equation, Summary, Table, Text, number
+from mlsr.report.fitted import Fitted
+from mlsr.report.noise import chosen_noise
+from mlsr.report.remarks import closing, leading
+from mlsr.report.render import Block, Equation, Summary, Table, Text, number, p_value
+from mlsr.report.summary_search import candidates, left_out
 
-SHOWN_CANDIDATES = 5
 SHOWN_GROUPS = 8
+SHOWN_CATEGORIES = 8
 
 
 def brief(fit: Fitted) -> Summary:
     """Report the equation and its fixed effects, which costs nothing to compute."""
-    fixed = tables.fixed_values(fit.model)
-    values = [Table("Fixed effects", list(fixed.index), [[*map(number, fixed)]], 0)] if len(fixed) else []
-    return Summary(_title(fit), [Text("", [f"Formula: {fit.model.formula}"]), equation_block(fit.model), *values])
+    fixed, many = dict(zip(fit.model.free, tables.fixed_values(fit.model), strict=True)), _many(fit, SHOWN_CATEGORIES)
+    spans = {name: _span([fixed.pop(k) for k in own]) for name, own in many.items()}
+    shown = {fit.wording.labels[k]: number(value) for k, value in fixed.items()} | spans
+    values = [Table("Fixed effects", list(shown), [list(shown.values())], 0)] if shown else []
+    return Summary(_title(fit), [Text("", [f"Formula: {fit.model.formula}"]), equation_block(fit), *values])
 
 
 def summarise(fit: Fitted, max_groups: int | None) -> Summary:
-    """Report everything."""
+    """Report everything: the equation and what to beware of, its estimates, how well it fits, and then the details."""
+    first = [f"- {sentence}" for sentence in leading(fit)]
     blocks = [
         _heading(fit),
-        equation_block(fit.model),
-        _statistics(fit),
-        Table("Scaled residuals", ["Min", "1Q", "Median", "3Q", "Max"], [[f"{q:.3f}" for q in fit.facts.quantiles]], 0),
+        equation_block(fit),
+        *([Text("", first)] if first else []),
+        *_fixed_effects(fit, max_groups),
+        *left_out(fit),
         *_variances(fit),
-        *_fixed_effects(fit),
-        *(_groups(fit, place, max_groups) for place in range(fit.model.n_levels)),
-        *_grouping(fit),
+        _statistics(fit),
+        *_explained(fit),
+        *candidates(fit),
         *_comparison(fit),
-        *_candidates(fit),
-        Text("Notes", [f"- {sentence}" for sentence in remarks(fit)]),
+        *_grouping(fit),
+        Table("Scaled residuals", ["Min", "1Q", "Median", "3Q", "Max"], [[f"{q:.3f}" for q in fit.facts.quantiles]], 0),
+        *(_groups(fit, place, max_groups) for place in range(fit.model.n_levels)),
+        Text("Notes", [f"- {sentence}" for sentence in closing(fit)]),
     ]
     return Summary(_title(fit), blocks)
 
 
-def equation_block(model: Model) -> Equation:
+def equation_block(fit: Fitted) -> Equation:
     """Write the equation with its left-hand side."""
+    model = fit.model
     response, link = model.encoder.response.name, model.noise.family.link.name
     text, latex = equation.quoted(response), equation.upright(response)
     if model.noise.zero_share is not None:
@@ -54,8 +63,7 @@ def equation_block(model: Model) -> Equation:
         latex = rf"\mathrm{{{link}}}\frac{{\mathrm{{E}}\left[{latex}\right]}}{{1 - {equation.upright('zero_share')}}}"
     elif link != "identity":
         text, latex = f"{link}(E[{text}])", rf"\mathrm{{{link}}}\,\mathrm{{E}}\left[{latex}\right]"
-    right = equation.as_latex(model.estimate.tree, model.encoder.names, model.parameters)
-    return Equation(f"{text} = {right_side(model)}", f"{latex} = {right}")
+    return Equation(f"{text} = {fit.wording.text}", f"{latex} = {fit.wording.latex}")
 
 
 def linear_name(model: Model) -> str:
@@ -89,7 +97,7 @@ def _title(fit: Fitted) -> str:
 def _heading(fit: Fitted) -> Text:
     facts, noise, response = fit.facts, fit.model.noise, fit.model.encoder.response
     lines = [f"Formula: {fit.model.formula}"]
-    if not noise.family.normal:
+    if not noise.family.normal and noise.name == fit.user_family:
         name = "zero-inflated " * (noise.zero_share is not None) + noise.name.replace("_", " ")
         success = f"; success is {response.classes.values[-1]!r}" if response.classes else ""
         lines.append(f"Family: {name} ({noise.family.link.name} link){success}")
@@ -104,7 +112,7 @@ def _heading(fit: Fitted) -> Text:
             for level, count, crossed in zip(levels, facts.n_groups, fit.model.crossed, strict=True)
         )
         lines.append(f"Groups: {listed} ({sizes})")
-    return Text("", lines)
+    return Text("", [*lines, *chosen_noise(fit)])
 
 
 def _statistics(fit: Fitted) -> Table:
@@ -113,40 +121,72 @@ def _statistics(fit: Fitted) -> Table:
     return Table("Fit", [likelihood, "AIC", "BIC", "RMSE", "R2", "df.resid"], [[*values, str(fit.df_resid)]], 0)
 
 
+def _explained(fit: Fitted) -> Iterator[Block]:
+    if fit.has_overview and fit.model.n_levels:
+        header = {"marginal_r2": "Marginal R2", "conditional_r2": "Conditional R2", "adjusted_icc": "Adjusted ICC"}
+        shares = [_share(fit.overview.explained[name]) for name in header]
+        scale = ", on the link scale" * (not fit.model.noise.family.scaled)
+        yield Table(f"Variance explained{scale}", list(header.values()), [shares], 0)
+
+
 def _variances(fit: Fitted) -> Iterator[Block]:
-    components, rows = tables.variance_components(fit.model), []
-    single = components["var2"].isna()
-    previous = None
-    for group, name, _, variance, sd in components[single].itertuples(index=False):
-        pairs = components[(components["grp"] == group) & (components["var2"] == name)]
+    model, parts, rows = fit.model, tables.variance_components(fit.model), []
+    spreads = components.shrinkage(model, fit.facts.n_groups).to_dict("index")
+    extras = {"CV%": ("cv_percent", 1)} if set(model.estimate.lognormal) & set(model.estimate.varying) else {}
+    if spreads and model.estimate.pooling == "partial":
+        extras["Shrinkage"] = "shrinkage", 100
+    labels, previous = dict(zip(model.parameters, fit.wording.labels, strict=True)), None
+    for group, name, _, variance, sd in parts[parts["var2"].isna()].itertuples(index=False):
+        pairs = parts[(parts["grp"] == group) & (parts["var2"] == name)]
         correlations = [f"{value:.2f}".replace("nan", "NA") for value in pairs["sdcor"]]
-        shown = ["" if group == previous else group, "" if pd.isna(name) else name]
+        shown = ["" if group == previous else group, "" if pd.isna(name) else labels.get(name, name)]
+        own = [spreads.get((group, name), {}).get(column, np.nan) * unit for column, unit in extras.values()]
+        percents = ["" if np.isnan(value) else f"{value:.0f}%" if value < 1e4 else ">9999%" for value in own]
         if pd.isna(name) and fit.model.noise.follows_mean:
             # Sigma alone is a multiplier in odd units, which would pass for a collapsed variance.
             shown[1], variance, sd = "(mean)", fit.facts.mean_variance, np.sqrt(fit.facts.mean_variance)
         if pd.isna(name) and not fit.model.noise.family.normal:
             shown[1] = "(scale)"
-        rows.append([*shown, number(variance), number(sd), *correlations])
+        rows.append([*shown, number(variance), number(sd), *percents, *correlations])
         previous = group
     if rows:
         width = max(map(len, rows))
-        header = ["Groups", "Name", "Variance", "Std.Dev.", "Corr", *[""] * width][:width]
+        header = ["Groups", "Name", "Variance", "Std.Dev.", *extras, "Corr", *[""] * width][:width]
         pooled = "Random effects" if fit.estimate.pooling == "partial" else "Spread of the groups' estimates"
         title = pooled if fit.model.n_levels else "Variance"
         yield Table(title, header, [row + [""] * (width - len(row)) for row in rows], 2)
 
 
-def _fixed_effects(fit: Fitted) -> Iterator[Block]:
+def _many(fit: Fitted, most: int | None) -> dict[str, list[int]]:
+    """Return the fixed effects of each term that has too many to list."""
+    free = set(fit.model.free)
+    terms = {name: [k for k in own if k in free] for name, own in fit.wording.terms.items()}
+    return {name: own for name, own in terms.items() if most is not None and len(own) > max(most, SHOWN_CATEGORIES)}
+
+
+def _span(values: Any) -> str:
+    return f"{number(min(values))} to {number(max(values))}"
+
+
+def _fixed_effects(fit: Fitted, most: int | None) -> Iterator[Block]:
     if not fit.model.free:
         return
-    table = tables.fixed_effects(fit.model, fit.uncertainty)
+    table, labels = tables.fixed_effects(fit.model, fit.uncertainty).set_axis(fit.model.free), fit.wording.labels
+    many = _many(fit, most)
     rows = [
-        [name, number(value), number(se), f"{round(df, 1):g}", _t_value(t), _p_value(p), *map(number, limits)]
-        for name, value, se, t, df, p, *limits in table.itertuples()
+        [labels[k], number(value), number(se), f"{round(df, 1):g}", _t_value(t), p_value(p), *map(number, limits)]
+        for k, value, se, t, df, p, *limits in table.drop([k for own in many.values() for k in own]).itertuples()
     ]
     means = fit.estimate.pooling == "none" and fit.model.n_levels
     header = ["", "Estimate", "Std.Error", "df", "t value", "Pr(>|t|)", "2.5%", "97.5%"]
     yield Table("Fixed effects" + (" (means of the groups' estimates)" if means else ""), header, rows)
+    if many:
+        rows = [
+            [name, f"{len(own):,}", _span(table["estimate"][own]), _span(table["std.error"][own])]
+            for name, own in many.items()
+        ]
+        header = ["", "Coefficients", "Estimates", "Std.Errors"]
+        yield Table("Factors of many categories (params has all, and anova() their tests)", header, rows)
 
 
 def _groups(fit: Fitted, place: int, max_groups: int | None) -> Table:
@@ -157,8 +197,8 @@ def _groups(fit: Fitted, place: int, max_groups: int | None) -> Table:
     first = groups.of_level(model, place).head(shown)
     values, errors = tables.coefficients(model, first), tables.coefficient_errors(model, fit.uncertainty, first)[0]
     columns = [(level.name, [tables.write_label(label) for label in level.values[:shown]])]
-    for name in (model.parameters[k] for k in varying):
-        columns.append((name, [number(value) for value in values[name]]))
+    for name, label in ((model.parameters[k], fit.wording.labels[k]) for k in varying):
+        columns.append((label, [number(value) for value in values[name]]))
         columns.append(("(se)", [f"({number(error, 3)})" for error in errors[name]]))
     if place == model.n_levels - 1:
         own: list[tuple[str, np.ndarray, Any]] = [
@@ -193,7 +233,8 @@ def _grouping(fit: Fitted) -> Iterator[Block]:
         lines.append(f"MLICC of {fit.model.encoder.levels[-1].name}: {fit.mlicc:.3f}")
     except MlsrError as error:
         lines.append(f"MLICC is not available: {error}")
-    yield Text(f"Intraclass correlation of the {'unweighted ' * fit.facts.weighted}response", lines)
+    response = f"{'unweighted ' * fit.facts.weighted}response"
+    yield Text(f"Intraclass correlation of the {response}, as the paper has it, without the predictors", lines)
 
 
 def _comparison(fit: Fitted) -> Iterator[Block]:
@@ -209,7 +250,7 @@ def _comparison(fit: Fitted) -> Iterator[Block]:
     rows = [
         [label, str(each.estimate.n_estimated), number(each.facts.rmse), _share(each.facts.r_squared)]
         + [f"{value:.2f}" for value in (each.llf, each.aic, each.bic)]
-        for label, each in (("This fit", fit), (name, rival))
+        for label, each in (("This fit", fit), (name + " (not converged)" * (not rival.estimate.converged), rival))
     ]
     # Without pooling the likelihood is conditional on the groups, and cannot stand beside a marginal one.
     width = 4 if fit.estimate.pooling == "none" and fit.model.n_levels else None
@@ -218,38 +259,9 @@ def _comparison(fit: Fitted) -> Iterator[Block]:
     yield Table(title, ["", "Estimated", "RMSE", "R2", "logLik", "AIC", "BIC"][:width], [row[:width] for row in rows])
 
 
-def _candidates(fit: Fitted) -> Iterator[Block]:
-    if fit.kind != "msr":
-        return
-    table = fit.candidates
-    shown = table[(table.index < SHOWN_CANDIDATES) | (table.index == fit.chosen)]
-    in_units = fit.settings.method == "paper"
-    columns = {
-        "": [f"{position}{'*' * (position == fit.chosen)}" for position in shown.index],
-        "Equation": shown["equation"],
-        "Varying": [names or "none" for names in shown["varying"]],
-        "Variance": shown["variance"],
-    }
-    if in_units or not fit.model.n_levels:
-        del columns["Varying"]
-    if in_units or not fit.model.noise.family.scaled:
-        del columns["Variance"]
-    n_text = len(columns)
-    columns["Size"] = map(str, shown["complexity"])
-    for heading, column in (("Score", "score"), ("Delta", "delta")):
-        columns[heading] = map(number if in_units else "{:.1f}".format, shown[column])
-    columns["RMSE"] = map(number, shown["rmse"])
-    title = f"Best of {fit.ranking.n_structures:,} structures, by {fit.ranking.criterion} (* is this fit)"
-    yield Table(title, list(columns), list(zip(*columns.values(), strict=True)), n_text)
-
-
 def _share(value: float) -> str:
     return f"{value:.3f}" if value > -100 else number(value, 2)
 
 
 def _t_value(value: float) -> str:
     return f"{value:.2f}" if abs(value) < 1e5 else number(value, 2)
-
-
-def _p_value(value: float) -> str:
-    return "<2e-16" if value < 2e-16 else number(value, 2)

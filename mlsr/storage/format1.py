@@ -79,7 +79,7 @@ def _candidates(old: Any, family: str) -> dict[str, Any]:
     """Give the winner all belief, since the scores were no probabilities."""
     n = len(old["equation"])
     added = {"weight": [float(k == 0) for k in range(n)], "family": [family] * n, "serial": [""] * n}
-    return {**old, **added, "random": old["varying"]}
+    return {**old, **added, "random": old["varying"], "printed": old["equation"]}
 
 
 def _pick(old: Any, *names: str) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 import json
 import pickle
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -11,9 +12,11 @@ from scipy import stats
 from scipy.optimize import brentq
 
 import mlsr
+from mlsr import fitting
 from mlsr.fit import Fit
 from mlsr.inference.forecast import quantile
 from mlsr.inference.intervals import Limit
+from mlsr.model.random import RandomTerm
 from mlsr.model.specify import specify
 from mlsr.search.ranking import Candidate, Ranking, spec_for
 
@@ -203,3 +206,51 @@ def test_notes_name_the_parameters_and_leave_columns_alone(doses, parts):
     table = doses.rename(columns={"t": "t{1}"})
     fit = rank("y ~ sr(`t{1}`) | subject", table, parts[1:2], [1], notes=("{1} is the slope in t{1}, {x} {7} {",))
     assert fit.notes == ("b is the slope in t{1}, {x} {7} {",)
+
+
+def sentences(fit):
+    return " ".join(str(fit.summary()).split())
+
+
+def test_the_summary_says_what_noise_the_search_chose_and_tells_candidates_apart(mixed, doses, parts):
+    assert re.search(
+        r"chosen by the search: heavy tails \(Student's t, \d+.*?; serial correlation in log", sentences(mixed)
+    )
+    assert "Noise: normal and independent" in sentences(mixed.select(1))
+    rows = mixed.summary()["Best of"].rows
+    assert [row[2:4] for row in rows[:2]] == [
+        ("(a | subject)", "student, serial in log(dose)"),
+        ("(a + b | subject)", "plain"),
+    ]
+    twins = rank("y ~ sr(t) | subject", doses, [parts[1]] * 2, [0.5, 0.5])
+    assert [row[1] for row in twins.summary()["Best of"].rows] == ["a + b*t", "a + b*t (solution 2)"]
+
+
+@pytest.mark.parametrize("family", ["gaussian", "student"])
+@pytest.mark.parametrize("typo", [lambda y: 10 * y, lambda _: -999.0])
+def test_a_typo_is_named_whatever_the_tails(trial, family, typo):
+    table = trial.assign(y=trial.drift).set_axis([f"row{k}" for k in range(120)])
+    table.loc["row47", "y"] = typo(table.y["row47"])
+    fit = rank("y ~ sr(t) | subject", table, [mlsr.nlme("y ~ a + b*t | subject", table, family=family)], [1])
+    assert re.search(rf"Gross outliers: \d rows? \('row47'.*? is {table.y['row47']:.6g}, where", sentences(fit))
+    assert family == "gaussian" or fit.findings.n_outliers == 1
+
+
+A, B, D, E, T = ("p", 0), ("p", 1), ("p", 2), ("p", 3), ("x", 0)
+BOTH = ("add", ("mul", D, ("x", 1)), ("mul", E, ("x", 2)))
+
+
+@pytest.mark.parametrize(
+    ("tree", "printed", "key", "label"),
+    [
+        (("add", ("mul", ("add", A, BOTH), T), B), "(a + effect_a[f])*t + b", "a_f_v", "f: v, on a"),
+        (("add", ("mul", ("mul", A, ("exp", BOTH)), T), B), "a*exp(effect_a[f])*t + b", "a_f_v", "f: v, on a"),
+        (("add", ("add", A, ("mul", B, T)), BOTH), "a + b*t + effect[f]", "b_f_v", "f: v"),
+        (("add", ("add", A, ("mul", B, T)), ("mul", BOTH, T)), "a + b*t + change[f]*t", "b_f_v", "f: v, in change"),
+    ],
+)
+def test_a_factor_within_groups_is_named_by_what_it_acts_on(trial, tree, printed, key, label):
+    spec = specify("drift ~ sr(t) + f | subject", trial.assign(f=np.resize(list("uvw"), 120)))
+    spec = replace(spec, roles=("search",) * 3)
+    fit = Fit.from_estimate(spec, fitting.fit_structure(spec, tree, [RandomTerm(0, (1,))])[0])
+    assert (fit.wording.text, fit.parameters[2], fit.wording.labels[2]) == (printed, key, label)

@@ -1,3 +1,4 @@
+import contextlib
 import re
 from html.parser import HTMLParser
 
@@ -9,6 +10,7 @@ import mlsr
 from mlsr.datasets import load
 from mlsr.report import equation
 from mlsr.report.render import Table, escape_latex, number
+from mlsr.structures.program import evaluate
 
 AWKWARD = ["<b>x</b>", "R&D", "a_b", "50%", "$5$", 'say "hi"', "it's", r"\input{x}", "[1]", "#~^{"]
 
@@ -39,7 +41,8 @@ def test_the_three_renderings_hold_the_same_cells(each):
         assert all(word in text for word in cell.split())
         assert cell in page
         assert escape_latex(cell) in latex
-    assert each[0].equation in repr(each[0])
+    assert each[0].wording.text in repr(each[0])
+    assert "[T." not in text + latex + repr(each[0])
 
 
 def test_the_summary_shows_lme4s_figures(linear):
@@ -47,7 +50,9 @@ def test_the_summary_shows_lme4s_figures(linear):
     for part in (
         "Subject, 18 (10 rows each)",
         "-875.97 1763.94 1783.10",
-        "b_Days 32.68 5.717 0.08",
+        "b_Days 32.68 5.717 6% 0.08",
+        "Marginal R2 Conditional R2 Adjusted ICC 0.286 0.787 0.702",
+        "of the response, as the paper has it",
         "ICC of Subject: 0.395",
     ):
         assert part in text
@@ -71,9 +76,8 @@ def test_many_groups_are_shortened(melanoma):
 def test_comparators_are_named_for_what_they_are(sleep, melanoma):
     counts = mlsr.nlme("deaths ~ a + b*uvb + offset(log(expected)) | nation", load("Mmmec"), family="poisson")
     assert "Against Poisson GLMM" in sentences(counts)
-    assert "MixedLM is Gaussian" in sentences(melanoma)
     weighted = mlsr.nlme("Reaction ~ a*exp(b*Days) | Subject", sleep, weights=1.0 + sleep.Days)
-    assert "MixedLM takes no weights" in sentences(weighted)
+    assert "MixedLM" not in sentences(melanoma) + sentences(counts) + sentences(weighted)
     with pytest.raises(mlsr.MlsrError, match="takes no weights"):
         _ = weighted.rism.statsmodels
 
@@ -176,12 +180,63 @@ A, B, X = ("p", 0), ("p", 1), ("x", 0)
         (("div", A, ("mul", ("c", 2.0), X)), "a/(2*x)", r"\frac{a}{2\,\textrm{x}}"),
         (("add", A, ("neg", X)), "a - x", r"a - \textrm{x}"),
         (("pow", ("neg", X), ("c", -0.5)), "(-x)**(-0.5)", r"\left(-\textrm{x}\right)^{-0.5}"),
+        (("neg", ("neg", A)), "a", "a"),
+        (("sub", A, ("mul", X, ("c", -2.0))), "a + 2*x", r"a + 2\,\textrm{x}"),
+        (("neg", ("mul", ("add", ("neg", A), X), X)), "(a - x)*x", r"\left(a - \textrm{x}\right)\,\textrm{x}"),
+        (("sqrt", ("pow", X, ("c", 2.0))), "abs(x)", r"\left|\textrm{x}\right|"),
+        (("div", ("mul", X, ("c", 2 * np.pi)), A), "2*pi*x/a", r"\frac{2\,\pi\,\textrm{x}}{a}"),
+        (("div", A, ("c", np.pi / 6)), "a/(pi/6)", r"\frac{a}{\frac{\pi}{6}}"),
         (("spow", X, A), "sign(x)*abs(x)**a", r"\mathrm{sign}\left(\textrm{x}\right)\left|\textrm{x}\right|^{a}"),
     ],
 )
 def test_equations_are_written_as_by_hand(tree, text, latex):
     assert equation.as_text(tree, ["x"], ["a", "beta_1"]) == text
     assert equation.as_latex(tree, ["x"], ["a", "beta_1"]) == latex
+
+
+def test_tidying_changes_no_value_and_leaves_no_double_sign():
+    rng, x = np.random.default_rng(0), np.array([[-1.5, 0.3, 2.0]])
+
+    def grow(depth):
+        if not depth or rng.random() < 0.1:
+            return [A, X, ("c", -1.0), ("c", 2.0), ("c", -2 * np.pi)][rng.integers(5)]
+        name = str(rng.choice(["neg", "neg", "add", "sub", "mul", "div", "sqrt"]))
+        inner = grow(depth - 1)
+        return {"neg": (name, inner), "sqrt": (name, ("mul", inner, inner))}.get(name) or (name, inner, grow(depth - 1))
+
+    for tree in (("add", A, grow(4)) for _ in range(300)):
+        text = equation.as_text(tree, ["x"], ["a"])
+        with np.errstate(all="ignore"):
+            right = evaluate(tree, x, np.array([[0.7]]), np.zeros(3, int))
+            if np.all(np.abs(right) < 1e9):
+                with contextlib.suppress(ZeroDivisionError):
+                    assert eval(text, {"x": x[0], "a": 0.7, "pi": np.pi}) == pytest.approx(right, abs=1e-9)
+        assert not re.search(r"- ?\(*-|sqrt|6\.28", text), text
+
+
+def test_an_expression_has_pi_and_no_root_of_a_square(sleep):
+    fit = mlsr.nlme("Reaction ~ a*sqrt(Days**2) + b*sin(2*pi*Days/7) - (-c)", sleep)
+    assert str(fit.expression) == "a*Abs(Days) + b*sin(2*pi*Days/7) + c"
+    assert fit.equation == "a*abs(Days) + b*sin(2*pi*Days/7) + c"
+    assert str(mlsr.rism("Reaction ~ sin(2*pi*Days/7)", sleep).expression).endswith("*sin(2*pi*Days/7)")
+
+
+def test_factors_are_printed_under_a_persons_names_and_keep_their_keys():
+    fit = mlsr.rism("weight ~ Time*C(Diet) + (1 | Rat)", load("BodyWeight"))
+    assert "weight = Intercept + b_Time*Time + effect[Diet] + slope_Time[Diet]*Time " in sentences(fit)
+    names = [row[0] for row in fit.summary()["Fixed effects"].rows]
+    assert names == ["Intercept", "b_Time", "Diet: 2", "Diet: 3", "Time x Diet: 2", "Time x Diet: 3"]
+    assert "difference from Diet: 1. In params and coef(), 'Diet: 2' is b_Diet_2." in sentences(fit)
+    assert "b_Time_Diet_2" in fit.params.index
+    assert "b_Diet_2*Diet[T.2]" in fit.equation
+
+
+def test_a_factor_of_many_categories_is_shown_once(sleep):
+    fit = mlsr.rism("Reaction ~ Days + f + (1 | Subject)", sleep.assign(f=[f"f{k % 41}" for k in range(180)]))
+    for text in sentences(fit), repr(fit), fit.latex():
+        assert "f17" not in text
+    assert fit.summary()["Factors of many"].rows[0][:2] == ["f", "40"]
+    assert len(fit.summary(max_groups=None)["Fixed effects"].rows) == 42
 
 
 def test_numbers():
@@ -215,7 +270,7 @@ def test_a_wide_table_is_set_in_smaller_type_and_a_table_shows_itself():
     [
         ("crossed", ["rater, 6 (crossed); subject, 12", "Parameters by rater", "ICC of rater:", "ICC of subject:"]),
         ("restricted", ["fit by REML", "REML logLik"]),
-        ("lognormal", ["log(k)", "Log-normal: k.", "*abs(mean); the table"]),
+        ("lognormal", ["log(k)", "CV% Shrinkage", "Log-normal: k.", "*abs(mean); the table"]),
         ("student", ["Family: student (identity link)", "Residual (scale)", "with degrees of freedom"]),
         ("gamma", ["log(E[amount]) =", "mean**2/shape, with shape"]),
         ("inflated", ["zero-inflated poisson", "log(E[count]/(1 - zero_share))", "zero_share is 0."]),

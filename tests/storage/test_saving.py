@@ -28,7 +28,9 @@ FIXTURE = Path(__file__).parent / "reference" / "orange_v1.json"
 
 def wording(fit):
     """The summary, less the names of outlying rows, which only a fit with its rows knows."""
-    return re.sub(r"(Gross outliers: \d+ rows?) \(.*?\)\.", r"\1.", " ".join(str(fit.summary()).split()))
+    return re.sub(
+        r"(Gross outliers: \d+ rows?) \(.*?\)\. .*? Check", r"\1. Check", " ".join(str(fit.summary()).split())
+    )
 
 
 @pytest.fixture(scope="module")
