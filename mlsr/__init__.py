@@ -8,7 +8,7 @@ from mlsr.errors import DataError, FormulaError, MlsrError, MlsrWarning
 if TYPE_CHECKING:
     from mlsr import datasets
     from mlsr.api import msr, nlme, rism, sr_list
-    from mlsr.comparison import compare
+    from mlsr.comparison import anova, compare
     from mlsr.fit import Fit
     from mlsr.levels import icc, mlicc, select_level
     from mlsr.loading import load
@@ -22,6 +22,7 @@ __all__ = [
     "FormulaError",
     "MlsrError",
     "MlsrWarning",
+    "anova",
     "compare",
     "cross_validate",
     "datasets",
@@ -40,6 +41,7 @@ __all__ = [
 # Each name is imported on first use, so that `import mlsr` loads neither numba nor pandas.
 _HOMES = {
     "Fit": "fit",
+    "anova": "comparison",
     "compare": "comparison",
     "cross_validate": "validation",
     "hierarchy": "systems",

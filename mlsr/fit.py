@@ -230,14 +230,19 @@ class Fit(Answers):
 
     def glance(self) -> pd.DataFrame:
         """Tabulate the statistics of the fit in one row, as broom.mixed does."""
-        return broom.glance(self)
+        return broom.glance(self, lambda: self.overview)
 
     def augment(self, data: Any = None, *, new_groups: str = "error") -> pd.DataFrame:
-        """Add ``.fitted``, ``.resid`` and ``.fixed`` to a table, or these and influence measures to the fitted rows."""
+        """Add broom.mixed's columns to a table, or these and influence measures to the fitted rows.
+
+        ``.fitted`` and the population's ``.fixed`` are on the link scale, and ``.mu`` on the response's. Under a link,
+        ``.resid`` is the deviance residual.
+        """
         if data is None:
             return broom.augment(self)
         frame = as_frame(data)
-        return broom.augment_table(self.model, frame, self.predict(frame, new_groups=new_groups).to_numpy())
+        link = self.predict(frame, new_groups=new_groups, scale="link").to_numpy()
+        return broom.augment_table(self.model, frame, link)
 
     def plot(self, kind: str = "curves", **options: Any) -> Any:
         """Draw a matplotlib figure and return it; see ``mlsr.report.plots.plot``."""

@@ -6,7 +6,7 @@ import pandas as pd
 
 from mlsr.control import Settings
 from mlsr.diagnostics.candidates import rank_candidates
-from mlsr.diagnostics.icc import icc_by_level
+from mlsr.diagnostics.icc import adjusted_icc
 from mlsr.diagnostics.mlicc import mlicc_of
 from mlsr.errors import FormulaError
 from mlsr.formula import as_frame
@@ -21,8 +21,8 @@ def icc(formula: str, data: Any, *, missing: str = "drop", family: str = "gaussi
     Parameters
     ----------
     formula
-        Such as ``"y ~ 1 | g"``. Predictors only decide which rows are complete. With several levels the result is
-        the correlation of two rows that share their innermost group, and no crossed one.
+        Such as ``"y ~ 1 | g"``, or ``"y ~ x | g"`` to adjust for ``x``. With several levels the result is the
+        correlation of two rows that share their innermost group, and no crossed one.
     data
         A pandas or polars DataFrame, or a dict of columns.
     missing
@@ -34,8 +34,9 @@ def icc(formula: str, data: Any, *, missing: str = "drop", family: str = "gaussi
     -------
     float
         The analysis-of-variance estimate, which is negative when groups differ less than chance would make them.
+        With predictors, the groups' share of the variance in a linear model with random intercepts, fitted by REML.
     """
-    return icc_by_level(specify(formula, data, kind="predictors", missing=missing, family=family))[-1][1]
+    return adjusted_icc(specify(formula, data, kind="predictors", missing=missing, family=family))
 
 
 def mlicc(

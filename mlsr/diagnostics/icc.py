@@ -1,7 +1,10 @@
 """The intraclass correlation ICC(1), by analysis of variance, for unequal, nested and crossed groups."""
 
+from dataclasses import replace
+
 import numpy as np
 
+from mlsr import fitting
 from mlsr.errors import DataError, FormulaError
 from mlsr.formula.spec import ModelSpec
 from mlsr.model.families import FAMILIES
@@ -33,6 +36,22 @@ def icc_by_level(spec: ModelSpec, alpha: float = 0.05) -> list[tuple[str, float,
         (level.name, float(value), float(lower), float(upper))
         for level, value, (lower, upper) in zip(spec.levels, values, limits, strict=True)
     ]
+
+
+def adjusted_icc(spec: ModelSpec) -> float:
+    """Return the innermost level's correlation in what the predictors leave, by REML with random intercepts.
+
+    Without predictors it is the last of ``icc_by_level``.
+    """
+    plain, offsets = icc_by_level(spec)[-1][1], spec.with_role("offset")
+    if set(spec.roles) <= {"offset", "random"}:
+        return plain
+    x, levels = spec.x.copy(), tuple(replace(level, open=True) for level in spec.levels)
+    x[offsets] = 0
+    rows = replace(spec, y=observed_response(spec), x=x, weights=np.ones(len(spec.y)), family="gaussian")
+    estimate = fitting.fit_linear(replace(rows, levels=levels, random=(), intercept=True), slopes=False, reml=True)
+    variances = [*(covariance[0, 0] for covariance in estimate.covariances), estimate.noise.pooled_sigma**2]
+    return float(_correlations(np.array(variances), spec)[-1])
 
 
 def observed_response(spec: ModelSpec) -> np.ndarray:

@@ -1,10 +1,17 @@
-"""How the variance divides between the fixed effects, the groups and the residuals."""
+"""How the variance divides between the fixed effects, the groups and the residuals, and how sure that is."""
+
+from itertools import combinations
+from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.special import ndtri
 
+from mlsr.fitting import profile
+from mlsr.fitting.estimate import Uncertainty
 from mlsr.formula import ModelSpec
-from mlsr.inference import residuals
+from mlsr.inference import residuals, tables
+from mlsr.inference.intervals import check_alpha
 from mlsr.inference.model import Model, chunks, own_codes
 from mlsr.model.random import varying_in
 
@@ -78,3 +85,39 @@ def shrinkage(model: Model, n_groups: tuple[int, ...]) -> pd.DataFrame:
             rows.append((np.sqrt(variance), cv, shrunk if estimate.pooling == "partial" else 0.0))
     index = pd.MultiIndex.from_tuples(labels, names=["level", "parameter"])
     return pd.DataFrame(rows, index, ["sd", "cv_percent", "shrinkage"], dtype=float)
+
+
+def with_limits(model: Model, uncertainty: Uncertainty, spec: ModelSpec | None, alpha: float) -> pd.DataFrame:
+    """Tabulate the variance components with limits for ``sdcor``: by profiling, if there are rows and a likelihood."""
+    check_alpha(alpha)
+    profiled = spec is not None and (model.estimate.pooling == "partial" or not model.n_levels)
+    found = (
+        profile.limits(spec, model.estimate, alpha) if spec and profiled else _wald_limits(model, uncertainty, alpha)
+    )
+    table, keys = tables.variance_components(model), list[tuple[int, ...]]()
+    for level, own in sorted(model.estimate.terms):
+        keys += [*((level, k) for k in own), *((level, j, k) for j, k in combinations(own, 2))]
+    limits = np.reshape([found[key] for key in keys + [()] * model.noise.family.scaled], (-1, 2))
+    table = table.assign(lower=limits[:, 0], upper=limits[:, 1])
+    table.attrs["method"] = "profile" if profiled else "wald"
+    return table
+
+
+@np.errstate(all="ignore")
+def _wald_limits(model: Model, uncertainty: Uncertainty, alpha: float) -> dict[tuple[int, ...], Any]:
+    """Do as ``profile.limits``, on the log scale for a standard deviation and Fisher's for a correlation."""
+    score, varying, found = ndtri(alpha / 2) * np.array([1, -1]), model.estimate.varying, dict[tuple[int, ...], Any]()
+    for level, own in model.estimate.terms:
+        covariance, slopes = uncertainty.covariances[level], uncertainty.covariance_slopes[level]
+        sd = np.sqrt(np.diag(covariance))
+        relative = np.einsum("nkk->nk", slopes) / sd**2 / 2
+        for k, slot in zip(own, map(varying.index, own), strict=True):
+            se = np.linalg.norm(relative[:, slot])
+            found[level, k] = sd[slot] * np.exp(score * se) if se > 0 else (0.0, np.nan)
+        for pair in combinations(own, 2):
+            j, k = map(varying.index, pair)
+            r = covariance[j, k] / sd[j] / sd[k]
+            se = np.linalg.norm(slopes[:, j, k] / sd[j] / sd[k] - r * (relative[:, j] + relative[:, k])) / (1 - r**2)
+            found[level, *pair] = np.tanh(np.arctanh(r) + score * se) if r**2 < 1 - 1e-6 else (-1.0, 1.0)
+    found[()] = uncertainty.noise.pooled_sigma * np.exp(score * np.linalg.norm(uncertainty.residual_slopes) / 2)
+    return found

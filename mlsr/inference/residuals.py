@@ -29,7 +29,7 @@ def residuals(model: Model, spec: ModelSpec, kind: str, noise: Noise | None = No
     A censored row counts with the median of the values beyond its bound.
     """
     responses = fitted_responses(model, spec, noise)
-    y = _completed(responses, spec)
+    y = completed(responses, spec)
     raw = y - responses.mean
     if kind == "response":
         return raw
@@ -84,7 +84,8 @@ def _probabilities(responses: Responses, y: np.ndarray, censoring: np.ndarray | 
     return (low, high) if censoring is None else (np.where(censoring < 0, 0, low), np.where(censoring > 0, 1, high))
 
 
-def _completed(responses: Responses, spec: ModelSpec) -> np.ndarray:
+def completed(responses: Responses, spec: ModelSpec) -> np.ndarray:
+    """Return the responses, with the median of the values beyond its bound for each censored one."""
     if spec.censoring is None:
         return spec.y
     y, rows = spec.y.copy(), np.flatnonzero(spec.censoring)

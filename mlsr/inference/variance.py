@@ -103,10 +103,7 @@ def of_residuals(uncertainty: Uncertainty, value: np.ndarray, codes: np.ndarray)
 @np.errstate(invalid="ignore", over="ignore")
 def squared_error(model: Model, uncertainty: Uncertainty, gradient: np.ndarray, codes: np.ndarray) -> np.ndarray:
     """Return the value of ``of_estimates`` alone, by the formula in ``Uncertainty``."""
-    counted = codes >= 0
-    for level in range(model.n_levels - 1):
-        if not model.crossed[level]:
-            counted[level] &= (codes[level + 1 :] < 0).all(axis=0)
+    counted = _counted(model, codes)
     used, varying = gradient.any(axis=1), gradient[model.estimate.varying]
     loadings, out = uncertainty.loadings[used], np.zeros(gradient.shape[1])
     for rows in chunks(len(out), (loadings.shape[1] + len(varying)) * max(len(varying), 1)):
@@ -117,6 +114,30 @@ def squared_error(model: Model, uncertainty: Uncertainty, gradient: np.ndarray, 
             out[rows][known] += np.einsum("nq,nqr,nr->n", own, uncertainty.group_covs[level][groups], own)
         out[rows] += np.einsum("ns,ns->n", shared, shared)
     return np.maximum(out, 0)
+
+
+def covariance_with(model: Model, uncertainty: Uncertainty, gradient: np.ndarray, codes: np.ndarray) -> np.ndarray:
+    """Return ``(p, n)``: the covariance of the error in each function with those in its groups' parameters."""
+    varying, found = np.array(model.estimate.varying, int), np.zeros(gradient.shape)
+    shared = gradient.T @ uncertainty.loadings
+    levels = [(level, np.flatnonzero(known)) for level, known in enumerate(_counted(model, codes))]
+    for level, rows in levels:
+        own = gradient[varying][:, rows]
+        shared[rows] += np.einsum("qn,nqs->ns", own, uncertainty.group_loadings[level][codes[level, rows]])
+        found[np.ix_(varying, rows)] += np.einsum("nqr,rn->qn", uncertainty.group_covs[level][codes[level, rows]], own)
+    for level, rows in levels:
+        loadings = uncertainty.group_loadings[level][codes[level, rows]]
+        found[np.ix_(varying, rows)] += np.einsum("nqs,ns->qn", loadings, shared[rows])
+    return found + uncertainty.loadings @ shared.T
+
+
+def _counted(model: Model, codes: np.ndarray) -> np.ndarray:
+    """Mark each row's known groups at the crossed levels, and its deepest among the nested ones."""
+    counted = codes >= 0
+    for level in range(model.n_levels - 1):
+        if not model.crossed[level]:
+            counted[level] &= (codes[level + 1 :] < 0).all(axis=0)
+    return counted
 
 
 def of_fitted_curves(model: Model, uncertainty: Uncertainty, spec: ModelSpec, rows: np.ndarray) -> np.ndarray:
