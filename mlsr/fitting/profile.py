@@ -1,7 +1,10 @@
 """Profile limits: the least and the greatest value of a variance parameter that the likelihood allows."""
 
+import contextlib
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
+from itertools import combinations
 
 import numpy as np
 from scipy.optimize import minimize
@@ -17,100 +20,130 @@ from mlsr.fitting.sample import Sample
 from mlsr.fitting.shapes import as_noise
 from mlsr.fitting.state import factors_of, resume
 from mlsr.formula.spec import ModelSpec
-from mlsr.model.random import RandomTerm
 
-# On a chart, where a standard error is near 1.
-_DIFFERENCE = 2e-3
-_TOLERANCE, _MOST_STEPS = 3e-3, 60
+# On a chart, where a standard error is near 1: the step for differences, and how far a tilt holds.
+_DIFFERENCE, _TILTED = 0.01, 4.0
+# A point is a limit if its deviance is this near the edge, and the two gradients' cosine this near 1.
+_NEAR, _PARALLEL = 0.03, 2e-3
+_MOST_STEPS = 40
 # The reliability that every direction is given at the chart's origin, since none can rise from zero on a chart.
 _LIFT = 1e-3
-# A variance this far below its upper limit is zero.
-_ZERO = 1e-4
+# A variance this far below its upper limit is zero, and a correlation this near 1 is 1.
+_ZERO = 1e-3
 
 Function = Callable[[Solution], float]
+
+
+class _Found(Exception):
+    """Ends a search as soon as the limit is known well enough."""
 
 
 class _Region:
     """The points of a chart at which the deviance is at most ``allowed`` above its least.
 
-    The deviance is Laplace's. Where the estimate maximised an integrated likelihood instead, or the fixed effects are
-    taken at their joint mode, a linear term keeps its least at the estimate.
+    The deviance is Laplace's, with the fixed effects at their joint mode. Where that is not quite what the estimate
+    maximised, a tilt puts its least at the estimate.
     """
 
     def __init__(self, sample: Sample, solution: Solution, estimate: Estimate, allowed: float) -> None:
-        self.schedule = JOINT_MODES._replace(iterations=1 if is_least_squares(sample, solution) else 40, tolerance=1e-6)
+        exact = is_least_squares(sample, solution)
+        self.settling = JOINT_MODES._replace(iterations=1 if exact else 15, tolerance=1e-5)
+        self.following = JOINT_MODES._replace(iterations=1 if exact else 2, tolerance=0.0)
         solution = remix(sample, solution, JOINT_MODES._replace(moments=True))
-        lifted = [
-            own + _LIFT * _within_terms(estimate, level, information / count)
-            for level, (own, information, count) in enumerate(
-                zip(estimate.covariances, solution.moments, sample.nesting.counts, strict=False)
-            )
-        ]
+        lifted = [own.copy() for own in estimate.covariances]
+        for level, parameters in estimate.terms:
+            block = np.ix_(*[np.searchsorted(estimate.varying, parameters)] * 2)
+            lifted[level][block] += _LIFT * sample.nesting.counts[level] * inverse(solution.moments[level][block])
         origin = replace(solution, factors=factors_of(estimate, tuple(lifted)))
         self.chart, self.allowed = chart_about(sample, origin, fixed=False, variances=True), allowed
-        self.steps = _DIFFERENCE * np.eye(len(self.chart.directions))
-        self.centre = np.zeros(len(self.steps))
-        above, below = (self.chart.deviances(side * self.steps, origin, self.schedule) for side in (1, -1))
-        self.least, self.tilt = solution.deviance, np.zeros(len(self.steps))
-        if not (is_least_squares(sample, solution) or estimate.reml):
-            shapes = self.chart.directions[:, self.chart.cuts[-2] :]
-            room = np.minimum(origin.shapes - self.chart.limits.least, self.chart.limits.most - origin.shapes)
-            self.tilt = np.nan_to_num((above - below) / (2 * _DIFFERENCE)) * (shapes * _DIFFERENCE <= room).all(axis=1)
-        self._point, self._near = self.centre, origin
+        k = len(self.chart.directions)
+        self.steps, self.edge, self.tilt = _DIFFERENCE * np.eye(k + 1, k, -1), solution.deviance + allowed, np.zeros(k)
+        self.point, self.near = np.full(k, np.nan), origin
+        if not (exact or estimate.reml):
+            shapes, limits = self.chart.directions[:, self.chart.cuts[-2] :], self.chart.limits
+            room = np.minimum(origin.shapes - limits.least, limits.most - origin.shapes)
+            self.tilt = -self.room_slopes(np.zeros(k)) * (shapes * _DIFFERENCE <= room).all(axis=1)
 
-    def _room(self, point: np.ndarray) -> float:
-        found = remix(self.chart.sample, self.chart.move(point, self._near), self.schedule)
-        if not found.deviance < self.least + 1e3:
-            return -1e3
-        self._point, self._near = point.copy(), found
-        return self.allowed + self.least + self.tilt @ point - found.deviance
+    def room(self, point: np.ndarray) -> float:
+        """Return how far the deviance is below the edge."""
+        if not np.array_equal(point, self.point):
+            found = remix(self.chart.sample, self.chart.move(point, self.near), self.settling)
+            if not found.deviance < self.edge + 1e3:
+                return -1e3
+            self.point, self.near = point.copy(), found
+        return self.edge + _TILTED * self.tilt @ np.tanh(point / _TILTED) - self.near.deviance
 
-    def _room_slopes(self, point: np.ndarray) -> np.ndarray:
-        if not np.array_equal(point, self._point):
-            self._room(point)
-        nearby = self.chart.deviances(point + self.steps, self._near, self.schedule)
-        return self.tilt - np.nan_to_num((nearby - self._near.deviance) / _DIFFERENCE, posinf=0.0, neginf=0.0)
+    def room_slopes(self, point: np.ndarray) -> np.ndarray:
+        """Differentiate that. All points take equally many steps from the same modes, so their errors cancel."""
+        self.room(point)
+        deviances = self.chart.deviances(point + self.steps, self.near, self.following)
+        slopes = np.nan_to_num((deviances[1:] - deviances[0]) / _DIFFERENCE - _DIFFERENCE / 2, posinf=0.0, neginf=0.0)
+        return self.tilt / np.cosh(point / _TILTED) ** 2 - slopes
 
-    def extreme(self, function: Function, side: int) -> float:
-        """Return a function's least or greatest value in the region; NaN if its edge is not found."""
-        chart, radius = self.chart, np.sqrt(2 * self.allowed)
+    def greatest(self, function: Function, bound: float = np.inf) -> float:
+        """Return a function's greatest value in the region, or any at or past a ``bound`` that it comes to."""
+        chart, radius, centre = self.chart, np.sqrt(2 * self.allowed), np.zeros(len(self.point))
 
         def value(point: np.ndarray) -> float:
             return function(chart.move(point, chart.origin))
 
         def slopes(point: np.ndarray) -> np.ndarray:
-            return (np.array([*map(value, point + self.steps)]) - value(point)) / _DIFFERENCE
+            values = np.array([*map(value, point + 1e-3 * self.steps)])
+            return (values[1:] - values[0]) / (1e-3 * _DIFFERENCE)
 
-        direction, self._near = slopes(self.centre), chart.origin
-        start = side * radius * direction / np.linalg.norm(direction)
-        if side < 0:
-            start /= 2
+        def room(point: np.ndarray) -> float:
+            nonlocal best
+            if (left := self.room(point)) > -_NEAR and (best := max(best, value(point))) >= bound:
+                raise _Found
+            return left
+
+        def room_slopes(point: np.ndarray) -> np.ndarray:
+            nonlocal best
+            inward, uphill = self.room_slopes(point), slopes(point)
+            ratio, left = np.linalg.norm(uphill) / np.linalg.norm(inward), self.room(point)
+            if abs(left) < 5 * _NEAR and -ratio * (inward @ uphill) > (1 - _PARALLEL) * (uphill @ uphill):
+                best = value(point) + ratio * left
+                raise _Found
+            return inward
+
+        best, direction, self.point, self.near = value(centre), slopes(centre), centre * np.nan, chart.origin
+        start = radius * direction / np.linalg.norm(direction) / (1 + np.isfinite(bound))
         # So scaled, the Lagrangian's Hessian starts near the identity.
-        scale = -side * radius / np.linalg.norm(slopes(start))
-        found = minimize(
-            lambda point: scale * value(point),
-            start,
-            jac=lambda point: scale * slopes(point),
-            method="SLSQP",
-            constraints={"type": "ineq", "fun": self._room, "jac": self._room_slopes},
-            options={"ftol": _TOLERANCE, "maxiter": _MOST_STEPS},
-        )
-        return value(found.x) if self._room(found.x) > -0.1 else np.nan
+        scale = -radius / np.linalg.norm(slopes(start))
+        with contextlib.suppress(_Found):
+            minimize(
+                lambda point: scale * value(point),
+                start,
+                jac=lambda point: scale * slopes(point),
+                method="SLSQP",
+                constraints={"type": "ineq", "fun": room, "jac": room_slopes},
+                options={"ftol": 1e-4, "maxiter": _MOST_STEPS},
+            )
+        return best
+
+    def of_spread(self, variance: Function) -> tuple[float, float]:
+        """Return the limits of a variance's root."""
+        high = self.greatest(variance)
+        low = -self.greatest(lambda here: -variance(here), -_ZERO * high)
+        return 0.0 if low <= _ZERO * high else float(np.sqrt(low)), float(np.sqrt(high))
+
+    def of_correlation(self, correlation: Function) -> tuple[float, float]:
+        """Return a correlation's limits."""
+        low, high = (self.greatest(own, 1 - _ZERO) for own in (lambda here: -correlation(here), correlation))
+        return -1.0 if low >= 1 - _ZERO else -low, 1.0 if high >= 1 - _ZERO else high
 
 
-def _within_terms(estimate: Estimate, level: int, information: np.ndarray) -> np.ndarray:
-    """Invert the information within each of a level's terms."""
-    found = np.zeros_like(information)
-    for term in estimate.terms:
-        if term.level == level:
-            block = np.ix_(*[np.searchsorted(estimate.varying, term.parameters)] * 2)
-            found[block] = inverse(information[block])
-    return found
+def _covariance(level: int, j: int, k: int, here: Solution) -> float:
+    return here.factors[level, j] @ here.factors[level, k]
+
+
+def _correlation(level: int, j: int, k: int, here: Solution) -> float:
+    return _covariance(level, j, k, here) / np.sqrt(_covariance(level, j, j, here) * _covariance(level, k, k, here))
 
 
 @np.errstate(all="ignore")
 @one_blas_thread()
-def limits(spec: ModelSpec, estimate: Estimate, alpha: float) -> dict[tuple[int, ...], tuple[float, ...]]:
+def limits(spec: ModelSpec, estimate: Estimate, alpha: float) -> dict[tuple[int, ...], tuple[float, float]]:
     """Profile the estimate's own likelihood.
 
     Returns
@@ -120,32 +153,21 @@ def limits(spec: ModelSpec, estimate: Estimate, alpha: float) -> dict[tuple[int,
         where ``j`` and ``k`` are parameters; and those of a residual scale under ``()``.
     """
     sample, solution, _ = resume(spec, estimate)
+    found: dict[tuple[int, ...], tuple[float, float]] = {}
     if not (estimate.terms or sample.family.scaled):
-        return {}
-    region, found = _Region(sample, solution, estimate, chdtri(1, alpha)), dict[tuple[int, ...], tuple[float, ...]]()
-
-    def row(here: Solution, term: RandomTerm, k: int) -> np.ndarray:
-        return here.factors[term.level, estimate.varying.index(k)]
-
-    def spread(variance: Function) -> tuple[float, float]:
-        low, high = (region.extreme(variance, side) for side in (-1, 1))
-        return 0.0 if low < _ZERO * high else float(np.sqrt(low)), float(np.sqrt(high))
-
-    for term in estimate.terms:
-        for place, k in enumerate(term.parameters):
-            found[term.level, k] = spread(lambda here: row(here, term, k) @ row(here, term, k))  # noqa: B023
-            for j in term.parameters[:place]:
-
-                def correlation(here: Solution) -> float:
-                    one, other = row(here, term, j), row(here, term, k)  # noqa: B023
-                    return one @ other / np.sqrt((one @ one) * (other @ other))
-
-                # Beside a variance of zero, every correlation is as likely as any other.
-                free = not (found[term.level, j][0] and found[term.level, k][0])
-                found[term.level, j, k] = (
-                    (-1.0, 1.0) if free else tuple(region.extreme(correlation, s) for s in (-1, 1))
-                )
+        return found
+    region, slot = _Region(sample, solution, estimate, chdtri(1, alpha)), estimate.varying.index
+    for level, own in estimate.terms:
+        for k in own:
+            found[level, k] = region.of_spread(partial(_covariance, level, slot(k), slot(k)))
+        for j, k in combinations(own, 2):
+            # Beside a variance of zero, every correlation is as likely as any other.
+            found[level, j, k] = (-1.0, 1.0)
+            if found[level, j][0] and found[level, k][0]:
+                found[level, j, k] = region.of_correlation(partial(_correlation, level, slot(j), slot(k)))
     if sample.family.scaled:
         model = estimate.noise.variance
-        found[()] = spread(lambda here: as_noise(sample, model, here.variances, here.shapes).pooled_sigma ** 2)
+        found[()] = region.of_spread(
+            lambda here: as_noise(sample, model, here.variances, here.shapes).pooled_sigma ** 2
+        )
     return found
