@@ -1,7 +1,6 @@
 """The questions that can be put to a fit. Its methods hand the work to ``mlsr.inference``."""
 
 from collections.abc import Iterable, Mapping
-from functools import cached_property
 from typing import Any
 
 import pandas as pd
@@ -12,7 +11,6 @@ from mlsr.estimates import Estimates
 from mlsr.inference import components, derived, marginal, terms
 from mlsr.inference.cases import Cases
 from mlsr.inference.landmarks import Landmarks
-from mlsr.inference.overview import Overview, survey
 
 At = Mapping[str, Any] | None
 Names = str | Iterable[str]
@@ -20,11 +18,6 @@ Names = str | Iterable[str]
 
 class Answers(Estimates):
     """Tests, marginal means, derived quantities and shares of variance."""
-
-    @cached_property
-    def overview(self) -> Overview:
-        """The figures about the rows that answers rest on."""
-        return survey(self.model, self.spec)
 
     # Tests and marginal means
 
@@ -95,10 +88,9 @@ class Answers(Estimates):
         return marginal.contrasts(self.uncertainty, grid, within, scale, adjust, alpha)
 
     def _mean_of(self, name: str) -> float:
-        try:
-            return self.overview.means[name]
-        except MlsrError as error:
-            raise MlsrError(f"The saved model lacks the mean of {name!r}. Give it a value in at=.") from error
+        if not self.has_overview:
+            raise MlsrError(f"The saved model lacks the mean of {name!r}. Give it a value in at=.")
+        return self.overview.means[name]
 
     # Derived quantities
 

@@ -1,7 +1,5 @@
 """The three tables of R's broom.mixed, and the figures that maketables asks for."""
 
-import contextlib
-from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -11,13 +9,11 @@ from scipy.special import ndtri
 
 from mlsr import fitting
 from mlsr.control import check_choice, check_names
-from mlsr.errors import MlsrError
 from mlsr.fitting.conditional import conditional_variances
 from mlsr.formula.transforms import leaves
 from mlsr.inference import groups, predict, residuals, tables
 from mlsr.inference.intervals import check_alpha
 from mlsr.inference.model import Model, own_codes
-from mlsr.inference.overview import Overview
 from mlsr.model.random import varying_in
 from mlsr.report.fitted import Fitted
 
@@ -78,7 +74,7 @@ def _long(effect: str, group: str, wide: dict[str, pd.DataFrame]) -> list[dict[s
     ]
 
 
-def glance(fit: Fitted, overview: Callable[[], Overview]) -> pd.DataFrame:
+def glance(fit: Fitted) -> pd.DataFrame:
     """Tabulate the statistics of the whole fit, in one row."""
     noise, mixed = fit.model.noise, fit.model.n_levels and fit.estimate.pooling == "partial"
     statistics = {
@@ -90,10 +86,10 @@ def glance(fit: Fitted, overview: Callable[[], Overview]) -> pd.DataFrame:
     }
     if fit.estimate.reml:
         statistics["REMLcrit"] = -2 * fit.llf
+    elif noise.family.scaled:
+        statistics["deviance"] = -2 * fit.llf
     else:
-        statistics["deviance"] = -2 * fit.llf if noise.family.scaled else np.nan
-        with contextlib.suppress(MlsrError):  # a file from before the overview lacks it
-            statistics["deviance"] = overview().deviance
+        statistics["deviance"] = fit.overview.deviance if fit.has_overview else np.nan
     statistics["df.residual"] = fit.nobs - fit.estimate.n_estimated if mixed else fit.df_resid
     return pd.DataFrame([statistics])
 
