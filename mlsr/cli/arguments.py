@@ -136,6 +136,8 @@ def _add_fit(parser: argparse.ArgumentParser) -> None:
     own.add_argument("--effects", nargs="+", action="extend", type=_effect, metavar="NAME=TERMS", help=effects_help)
     own.add_argument("--start", nargs="+", type=_starting_value, metavar="NAME=NUMBER", help="none are needed")
     output = _add_output_options(parser)
+    rows_help = "save the rows too, so that 'mlsr predict --forecast' can use serial correlation"
+    output.add_argument("--with-rows", action="store_true", default=None, dest="rows", help=rows_help)
     output.add_argument("--coef", metavar="FILE", help="write each group's parameters as CSV")
 
 
@@ -145,6 +147,10 @@ def _add_predict(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--population", action="store_true", default=None, help="the population curve, for all rows")
     parser.add_argument("--new-groups", choices=["error", "population"], help="for an unseen group (default: error)")
     parser.add_argument("--interval", choices=["confidence", "prediction"], help="add the columns lower and upper")
+    alone_help = "limits that take the equation as given, and do not allow for the search"
+    parser.add_argument("--no-finalists", action="store_const", const=False, dest="finalists", help=alone_help)
+    forecast_help = "the best guess over all finalists, with prediction limits, in place of the one equation"
+    parser.add_argument("--forecast", action="store_true", help=forecast_help)
     parser.add_argument("--alpha", type=float, help="one less the intervals' coverage (default: 0.05)")
     parser.add_argument("--scale", choices=["response", "link"], help="(default: response)")
     parser.add_argument("--weights", metavar="COLUMN", help="the new rows' weights or trials, for their intervals")

@@ -1,6 +1,7 @@
 """What each command does, given its parsed arguments."""
 
 import sys
+import warnings
 from argparse import Namespace
 from dataclasses import fields
 from pathlib import Path
@@ -15,7 +16,7 @@ from mlsr.cli.delimited import as_csv, as_text
 from mlsr.cli.files import OTHER_FORMATS, Source, read_source
 from mlsr.cli.uses import Uses, uses_of
 from mlsr.cli.values import Converter
-from mlsr.errors import MlsrError
+from mlsr.errors import MlsrError, MlsrWarning
 from mlsr.formula import Encoder
 from mlsr.formula.table import column
 from mlsr.formula.transforms import leaves
@@ -36,6 +37,8 @@ _BY_METHOD = {
 def fit(arguments: Namespace) -> None:
     """Fit a formula, print the summary, and write the files asked for."""
     _check_outputs(arguments, "save", "plot", "coef")
+    if arguments.rows and not arguments.save:
+        raise MlsrError("--with-rows adds the rows to a saved model. Give --save FILE too.")
     own = _given(arguments, *{name for names in _BY_METHOD.values() for name in names})
     for name in sorted(own.keys() - _BY_METHOD[arguments.method]):
         raise MlsrError(f"--{name.replace('_', '-')} does not apply to --method {arguments.method}. Leave it out.")
@@ -50,7 +53,7 @@ def fit(arguments: Namespace) -> None:
     table = _table(source, uses_of(arguments.formula, source.names, options, own.get("effects", {}).values()))
     result = call(arguments.formula, table, **_given(arguments, *_SHARED, *_MODEL), **own)
     checks.warn_of_twin_labels(result.model.encoder)
-    _report(result, arguments)
+    _report(result, arguments, **_given(arguments, "rows"))
     if arguments.coef:
         coefficients = result.coef().reset_index(drop=not result.model.encoder.levels, allow_duplicates=True)
         _write(arguments.coef, as_csv(coefficients))
@@ -60,20 +63,28 @@ def predict(arguments: Namespace) -> None:
     """Write a table with a saved model's predictions as further columns."""
     _check_outputs(arguments, "output")
     model = mlsr.load(arguments.model)
-    options = _given(arguments, "population", "new_groups", "interval", "alpha", "scale", "weights")
+    options = _given(arguments, "population", "new_groups", "interval", "alpha", "scale", "weights", "finalists")
     fits = [model] if isinstance(model, mlsr.Fit) else list(model.fits.values())
-    if not isinstance(model, mlsr.Fit) and (extra := options.keys() - {"population", "new_groups"}):
+    flags = {"no-finalists" if name == "finalists" else name for name in options.keys() - {"population", "new_groups"}}
+    if not isinstance(model, mlsr.Fit) and (extra := [*flags, *["forecast"] * arguments.forecast]):
         raise MlsrError(f"--{min(extra)} does not apply to a hierarchy. Leave it out.")
+    if arguments.forecast and (clash := flags & {"interval", "scale", "no-finalists"}):
+        raise MlsrError(f"--forecast gives new rows' values and limits over all finalists. Leave out --{min(clash)}.")
     known = {name: labels for each in fits for name, labels in _labels_by_column(each.model.encoder).items()}
     converter = Converter(source := _source(arguments))
     inputs = {*(name for each in fits for name in each.model.encoder.inputs()), *_given(arguments, "weights").values()}
-    if arguments.interval == "prediction" and arguments.weights is None:
+    if (arguments.interval == "prediction" or arguments.forecast) and arguments.weights is None:
         inputs |= _weight_columns(fits[0].model.encoder)
+    if arguments.forecast and (times := fits[0].model.encoder.response.serial):
+        inputs.add(times)
     table = converter.table(Uses(measures=inputs - known.keys()))
     for name in known.keys() & source.names:
         column(table, name)  # refuses a repeated name
         table[name] = converter.as_fitted(name, known[name])
-    found = model.predict(table, **options)
+    if arguments.forecast and not model.has_rows and any(own.model.encoder.serial for own in model.finalists):
+        message = "The model was saved without its rows, so the forecast cannot use their serial correlation."
+        warnings.warn(f"{message} Fit again with --with-rows.", MlsrWarning, 1)
+    found = (model.forecast if arguments.forecast else model.predict)(table, **options)
     found = found.to_frame("fit") if isinstance(found, pd.Series) else found
     while found.columns.isin(table.columns).any():
         found = found.add_prefix("predicted_")
@@ -179,11 +190,11 @@ def _check_outputs(arguments: Namespace, *options: str) -> None:
         taken.add(path.resolve())
 
 
-def _report(result: Any, arguments: Namespace) -> None:
+def _report(result: Any, arguments: Namespace, **saving: Any) -> None:
     summary = getattr(result.summary(), f"as_{arguments.format}")()
     try:
         if arguments.save:
-            result.save(arguments.save)
+            result.save(arguments.save, **saving)
         if arguments.plot:
             write_figure(arguments.plot, result.plot())
     finally:

@@ -160,17 +160,11 @@ def _serial(model: Model, uncertainty: Uncertainty, spec: ModelSpec) -> tuple[st
     noise = model.noise
     if not noise.family.scaled or noise.correlation is not None or spec.censoring is not None:
         return None
-    neighbours = {}
-    for leaf, times in spec.inputs().items():
-        if leaf[0] == "column":
-            order, follows = serial.in_sequence(spec, times)
-            later, earlier = order[follows], np.roll(order, 1)[follows]
-            if len(later) and np.all(times[later] > times[earlier]):
-                neighbours[leaf[1]] = later, earlier
+    neighbours = {name: serial.pairs(spec, times, 1) for name, times in serial.clocks(spec).items()}
     if not neighbours:
         return None
     scores, found = residuals.normal_scores(model, spec), []
-    absorbed = _absorbed(model, uncertainty, spec)
+    absorbed = absorbed_by_groups(model, uncertainty, spec)
     for name, (later, earlier) in neighbours.items():
         products = scores[later] * scores[earlier] + absorbed(later, earlier)
         clear = len(neighbours) * ndtr(-products.sum() / np.linalg.norm(products)) < FALSE_ALARM
@@ -179,12 +173,16 @@ def _serial(model: Model, uncertainty: Uncertainty, spec: ModelSpec) -> tuple[st
     return max(found, key=lambda pair: pair[1], default=None)
 
 
-def _absorbed(model: Model, uncertainty: Uncertainty, spec: ModelSpec) -> Callable[..., np.ndarray | float]:
+def absorbed_by_groups(
+    model: Model, uncertainty: Uncertainty, spec: ModelSpec, whitened: bool = False
+) -> Callable[..., np.ndarray | float]:
     """Make the function that gives the covariance which a group's own effects take from pairs of its residuals."""
     if not spec.levels or not model.estimate.varying:
         return lambda *_: 0.0
     information = residuals.fitted_responses(model, spec, uncertainty.noise).information
     gradient = model.gradient(spec.x, own_codes(spec))[1][model.estimate.varying].T * np.sqrt(information)[:, None]
+    if whitened:
+        gradient = serial.whitening(model.noise, spec) @ gradient
     covs, groups = uncertainty.group_covs[-1], spec.levels[-1].codes
     return lambda one, other: np.einsum("nq,nqr,nr->n", gradient[one], covs[groups[one]], gradient[other])
 

@@ -18,6 +18,25 @@ def in_sequence(spec: ModelSpec, times: np.ndarray) -> tuple[np.ndarray, np.ndar
     return order, np.diff(groups[order], prepend=-2) == 0
 
 
+def pairs(spec: ModelSpec, times: np.ndarray, lag: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return the later and the earlier of all rows of one group that are ``lag`` places apart in time."""
+    order, follows = in_sequence(spec, times)
+    runs = np.cumsum(~follows)
+    together = runs[lag:] == runs[:-lag]
+    return order[lag:][together], order[:-lag][together]
+
+
+def clocks(spec: ModelSpec) -> dict[str, np.ndarray]:
+    """Return the table's columns that put every group's rows in one order."""
+    found = {}
+    for leaf, times in spec.inputs().items():
+        if leaf[0] == "column":
+            later, earlier = pairs(spec, times, 1)
+            if len(later) and np.all(times[later] > times[earlier]):
+                found[leaf[1]] = times
+    return found
+
+
 def whiten(noise: Noise, spec: ModelSpec, residuals: np.ndarray) -> np.ndarray:
     """Turn standardised residuals into their innovations."""
     order, carried = _chain(noise, spec)

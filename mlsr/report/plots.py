@@ -11,9 +11,11 @@ from mlsr.control import check_choice, suggest
 from mlsr.errors import MlsrError
 from mlsr.inference import groups, tables
 from mlsr.model.random import varying_in
-from mlsr.report import plots_checks, plots_curves
+from mlsr.report import plots_beyond, plots_checks, plots_curves
 from mlsr.report import plots_style as style
 from mlsr.report.fitted import Fitted
+from mlsr.report.plots_canvas import heading
+from mlsr.report.plots_layout import Layout
 
 MAX_FINALISTS = 12
 MAX_LEVELS = 30
@@ -27,25 +29,41 @@ def plot(fit: Fitted, kind: str = "curves", **options: Any) -> Any:
     fit
         A result of ``msr``, ``nlme`` or ``rism``.
     kind
-        ``"curves"``: data and curves, in a panel for each group. ``"partial"``: all groups' curves, in a panel for
-        each predictor. ``"parameters"``: the groups' parameters with intervals. ``"residuals"``: residuals against
-        the fitted values, a predictor, normal quantiles and the groups. ``"qq"``: residuals and group effects against
-        normal quantiles. ``"complexity"``: the finalists' error against their size.
+        ``"curves"``: data and curves, in a panel for each group. ``"overlay"``: all rows and each arm's curve in one
+        panel. ``"partial"``: all groups' curves, in a panel for each predictor. ``"finalists"``: the finalists' curves,
+        beyond the data too. ``"parameters"``: the groups' parameters with intervals. ``"vpc"``: a visual predictive
+        check. ``"residuals"``: residuals against the fitted values, a predictor, normal quantiles and the groups.
+        ``"qq"``: residuals and group effects against normal quantiles. ``"acf"``: the residuals' autocorrelation.
+        ``"complexity"``: the finalists' error against their size.
 
     Other Parameters
     ----------------
     x : str
-        For ``curves``, ``partial`` and ``residuals``: the predictor to draw; by default the most influential first.
+        The predictor to draw against; by default the most influential. For ``acf``, the one that orders the rows.
+    color : str, list of str, array or False
+        The arms: a predictor or a level, several, or a label for each row of the table; by default the equation's
+        factors. ``vpc`` and ``finalists`` give each arm a panel.
+    log : {"x", "y", "xy", False}
+        The logarithmic axes; by default that of a predictor which the formula takes only as its logarithm.
+    adjust : bool
+        Whether to draw partial residuals in place of the data. ``partial`` does by default, and a panel of a group
+        does not.
     groups : list
         For ``curves``: the labels of the groups to draw.
     max_groups : int, default 20
         For ``curves``: of more groups, this many are drawn, spread from the lowest mean response to the highest.
     interval : {"confidence", "prediction", None}
-        For ``curves`` and ``partial``: the band.
+        The band about a curve, as ``predict`` gives it.
     alpha : float, default 0.05
-        For ``curves``, ``partial`` and ``parameters``: one less the intervals' coverage.
+        One less the intervals' coverage.
     rism : bool, default True
         For ``curves`` and ``partial``: whether to draw the linear mixed model too.
+    beyond : float, default 0.5
+        For ``finalists``: how far to go on each side, as a share of the data's range.
+    bins, n, seed : int
+        For ``vpc``: the most bins, the number of simulated studies, and their seed.
+    lags : int, default 15
+        For ``acf``: the longest lag.
     level : str
         For ``parameters``: one of several levels; by default the innermost.
 
@@ -55,10 +73,14 @@ def plot(fit: Fitted, kind: str = "curves", **options: Any) -> Any:
     """
     kinds: dict[str, Callable[..., Any]] = {
         "curves": plots_curves.curves,
+        "overlay": plots_curves.overlay,
         "partial": plots_curves.partial,
+        "finalists": plots_beyond.finalists,
         "parameters": parameters,
+        "vpc": plots_beyond.vpc,
         "residuals": plots_checks.residuals,
         "qq": plots_checks.qq,
+        "acf": plots_checks.acf,
         "complexity": complexity,
     }
     check_choice("kind", kind, list(kinds))
@@ -66,7 +88,7 @@ def plot(fit: Fitted, kind: str = "curves", **options: Any) -> Any:
     for name in options:
         if name not in known:
             raise MlsrError(f"The {kind} plot has no option {name!r}. {suggest(name, known) if known else 'Drop it.'}")
-    if kind == "curves" and not options and not plots_curves.predictors(fit):
+    if kind == "curves" and not options and not Layout(fit).ranked:
         return parameters(fit)
     return kinds[kind](fit, **options)
 
@@ -93,7 +115,7 @@ def parameters(fit: Fitted, *, level: str | None = None, alpha: float = 0.05) ->
         middle, low, high = (each[name].to_numpy()[order[ranks]] for each in (estimates, lower, upper))
         axes.hlines(ranks + 1, low, high, style.FIT, lw=1.2 if labelled else 0.6, alpha=1 if labelled else 0.4)
         axes.plot(middle, ranks + 1, "o", color=style.FIT, ms=4 if labelled else 1.5)
-        axes.set_xlabel(name)
+        axes.set_xlabel(fit.wording.labels[model.parameters.index(name)])
         if differ:
             axes.axvline(population[name], color=style.POPULATION, ls="--", lw=1)
         if labelled:
@@ -104,7 +126,7 @@ def parameters(fit: Fitted, *, level: str | None = None, alpha: float = 0.05) ->
         group = model.encoder.levels[place].name
         panels[0].set_ylabel(group if labelled else f"{group}, ranked in each panel")
         note += "; the dashed line is the population's value"
-    return style.finish(figure, plots_curves.heading(fit), note)
+    return style.finish(figure, heading(fit), note)
 
 
 def complexity(fit: Fitted) -> Any:
@@ -132,7 +154,7 @@ def complexity(fit: Fitted) -> Any:
     axes.locator_params(axis="x", integer=True, min_n_ticks=1)
     axes.set(xlabel="nodes in the equation", ylabel="RMSE on the fitted rows")
     key.set_axis_off()
-    lines = [f"{row.Index:>2} {row.delta:>+8.1f}  {style.short(row.equation, 52)}" for row in table.itertuples()]
+    lines = [f"{row.Index:>2} {row.delta:>+8.1f}  {style.short(row.printed, 52)}" for row in table.itertuples()]
     text = "\n".join([f"{'score':>11}  equation", *lines])
     key.text(0, 1, text, transform=key.transAxes, va="top", family="monospace", fontsize=8, linespacing=1.8)
     style.legend(figure, axes)

@@ -4,14 +4,20 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.special import ndtri
 
+from mlsr.control import check_count, suggest
+from mlsr.errors import MlsrError
 from mlsr.formula import Level
-from mlsr.inference import tables
+from mlsr.inference import checks, intervals, serial, tables
+from mlsr.inference import residuals as of_rows
 from mlsr.inference.residuals import fitted_responses, normal_scores
 from mlsr.model.families.base import LOG
-from mlsr.report import plots_curves
 from mlsr.report import plots_style as style
 from mlsr.report.fitted import Fitted
+from mlsr.report.plots_canvas import Canvas, heading
+
+LEAST_PAIRS = 10
 
 
 def residuals(fit: Fitted, *, x: str | None = None) -> Any:
@@ -20,9 +26,10 @@ def residuals(fit: Fitted, *, x: str | None = None) -> Any:
     values, name = _normal_residuals(fit)
     fitted = fitted_responses(fit.model, spec).mean
     against = [("fitted value", fitted)]
-    if x is not None or plots_curves.predictors(fit):
-        axis = plots_curves.axes_for(fit, x)[0]
-        against.append((spec.names[axis], spec.x[axis]))
+    canvas = Canvas(fit, None)
+    axis = canvas.axes(x)[0] if x is not None or canvas.ranked else None
+    if axis is not None:
+        against.append((axis.name, axis.place(axis.values)))
     n_panels = len(against) + 1 + bool(spec.levels)
     figure, panels = style.grid(n_panels, 3.6, 2.8, most_columns=3 if n_panels == 3 else 2)
     for axes, (label, along) in zip(panels, against, strict=False):
@@ -34,19 +41,22 @@ def residuals(fit: Fitted, *, x: str | None = None) -> Any:
         axes.set_xlabel(label)
     if fit.model.noise.family.link is LOG and fitted.max() > 30 * fitted.min() > 0:
         panels[0].set_xscale("log")
+    if axis is not None:
+        canvas.scale(panels[1], axis)
     _quantiles(panels[len(against)], values)
     if spec.levels:
         _by_group(panels[-1], spec.levels[-1], fitted, values)
     style.legend(figure, *panels)
     figure.supylabel(name, fontsize=10)
-    return style.finish(figure, plots_curves.heading(fit), "Blue lines join the means of neighbouring rows")
+    return style.finish(figure, heading(fit), "Blue lines join the means of neighbouring rows")
 
 
 def qq(fit: Fitted) -> Any:
     """Draw the residuals, and each level's group effects, against normal quantiles."""
     values, name = _normal_residuals(fit)
+    labels = dict(zip(fit.model.parameters, fit.wording.labels, strict=True))
     effects = [
-        (f"{parameter}, effect of {level.name}", own.to_numpy())
+        (f"{labels.get(parameter, parameter)}, effect of {level.name}", own.to_numpy())
         for place, level in enumerate(fit.spec.levels)
         for parameter, own in tables.random_effects(fit.model, place).items()
     ]
@@ -56,7 +66,61 @@ def qq(fit: Fitted) -> Any:
     for axes, (label, own) in zip(panels[1:], effects, strict=True):
         _quantiles(axes, own)
         axes.set_ylabel(style.short(label, 32))
-    return style.finish(figure, plots_curves.heading(fit))
+    return style.finish(figure, heading(fit))
+
+
+def acf(fit: Fitted, *, x: str | None = None, lags: int = 15, alpha: float = 0.05) -> Any:
+    """Draw the correlation of residuals within groups against their lag; if it is modelled, before and after that."""
+    model, spec, noise = fit.model, fit.spec, fit.model.noise
+    intervals.check_alpha(alpha)
+    name, times = _clock(fit, x)
+    paired = [serial.pairs(spec, times, lag) for lag in range(1, min(check_count("lags", lags), fit.nobs - 1) + 1)]
+    paired = [own for lag, own in enumerate(paired) if not lag or len(own[0]) >= LEAST_PAIRS]
+    lag, every = np.arange(1, len(paired) + 1), np.arange(fit.nobs)
+    kinds = [(*_normal_residuals(fit), True)]
+    if noise.correlation is not None:
+        kinds.insert(0, (of_rows.residuals(model, spec, "pearson"), "Pearson residual", False))
+    figure, panels = style.grid(len(kinds), 3.4, 3.0, sharey=True)
+    for axes, (values, kind, whitened) in zip(panels, kinds, strict=True):
+        absorbed = checks.absorbed_by_groups(model, fit.uncertainty, spec, whitened)
+        moments = [
+            np.mean(values[one] * values[other] + absorbed(one, other)) for one, other in [(every, every), *paired]
+        ]
+        found = np.array(moments[1:]) / (moments[0] or 1)
+        axes.vlines(lag, 0, found, style.FIT, lw=2)
+        axes.plot(lag, found, "o", color=style.FIT, ms=4, label="observed")
+        axes.axhline(0, color=style.POPULATION, lw=0.8)
+        if whitened:
+            bound = -ndtri(alpha / 2) / np.sqrt([len(later) for later, _ in paired])
+            label = f"{100 * (1 - alpha):g}% range without correlation"
+            edges, bound = np.arange(len(lag) + 1) + 0.5, np.r_[bound, bound[-1]]
+            axes.fill_between(edges, -bound, bound, step="post", color=style.FAINT, alpha=0.4, lw=0, label=label)
+        elif spec.times is not None:
+            apart = [np.abs(spec.times[later] - spec.times[earlier]) / noise.gap for later, earlier in paired]
+            expected = [np.mean((noise.correlation or 0.0) ** own) for own in apart]
+            axes.plot(lag, expected, color=style.RIVAL, ls="--", marker=".", label="fitted")
+        axes.locator_params(axis="x", integer=True, min_n_ticks=1)
+        axes.set(title=f"{kind}s", xlabel=f"rows apart in {name}")
+        axes.title.set_fontsize(9)
+    panels[0].set_ylabel("autocorrelation")
+    style.legend(figure, *panels)
+    note = "What each group's own effects take from its residuals is added back" * bool(model.estimate.varying)
+    return style.finish(figure, heading(fit), note)
+
+
+def _clock(fit: Fitted, name: str | None) -> tuple[str, np.ndarray]:
+    """Return the column that orders each group's rows: the user's, the model's, or the predictor that matters most."""
+    spec, modelled = fit.spec, fit.model.encoder.serial
+    known = {modelled: spec.times} if modelled is not None and spec.times is not None else {}
+    clocks = serial.clocks(spec)
+    known |= {each.name: each.values for each in Canvas(fit, None).ranked if each.name in clocks} | clocks
+    if not known:
+        raise MlsrError("No predictor puts each group's rows in one order. To name another column, fit with serial=.")
+    if name is not None and name not in known:
+        raise MlsrError(
+            f"x= must put each group's rows in one order, which {name!r} does not. {suggest(name, [*known])}"
+        )
+    return (name := name or next(iter(known))), known[name]
 
 
 def _normal_residuals(fit: Fitted) -> tuple[np.ndarray, str]:
@@ -73,8 +137,6 @@ def _normal_residuals(fit: Fitted) -> tuple[np.ndarray, str]:
 
 
 def _quantiles(axes: Any, values: np.ndarray) -> None:
-    from scipy.special import ndtri
-
     expected = ndtri((np.arange(len(values)) + 0.5) / len(values))
     # Thinned evenly along the axis, the tails keep every point.
     steps = np.linspace(expected[0], expected[-1], 1000)

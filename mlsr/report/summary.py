@@ -37,7 +37,7 @@ def summarise(fit: Fitted, max_groups: int | None) -> Summary:
     blocks = [
         _heading(fit),
         equation_block(fit),
-        *([Text("", first)] if first else []),
+        *([Text("Remarks", first)] if first else []),
         *_fixed_effects(fit, max_groups),
         *left_out(fit),
         *_variances(fit),

@@ -27,6 +27,21 @@ def test_fit_save_plot_and_predict(run, tmp_path):
     pd.testing.assert_frame_equal(table, SLEEP.join(fit.predict(SLEEP, interval="prediction")))
 
 
+def test_a_forecast_uses_the_rows_that_were_saved(run):
+    new = pd.DataFrame({"Subject": [308, 309], "Days": [9.5, 12]})
+    new.to_csv("new.csv", index=False)
+    fit = mlsr.rism("Reaction ~ Days | Subject", SLEEP, serial="Days")
+    run(*LINEAR, "--serial", "Days", "--save", "rows.json", "--with-rows")
+    table = pd.read_csv(io.StringIO(run("predict", "rows.json", "new.csv", "--forecast", "--alpha", "0.2").out))
+    pd.testing.assert_frame_equal(table, new.join(fit.forecast(new, alpha=0.2)))
+    fit.save("bare.json")
+    bare = run("predict", "bare.json", "new.csv", "--forecast")
+    assert "--with-rows" in bare.err
+    assert bare.out == run("predict", "bare.json", "new.csv", "--interval", "prediction", "--no-finalists").out
+    assert "Leave out --scale" in run("predict", "bare.json", "new.csv", "--forecast", "--scale", "link", status=2).err
+    assert "--save FILE" in run(*LINEAR, "--with-rows", status=2).err
+
+
 def test_own_equation_and_family(run):
     formula = "cbind(incidence, size - incidence) ~ a + b*period | herd"
     options = ["--method", "nlme", "--family", "binomial", "--varying", "a", "--start", "b=-1", "--format", "latex"]

@@ -8,6 +8,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
+from matplotlib import pyplot
 from scipy import stats
 from scipy.optimize import brentq
 
@@ -200,6 +201,9 @@ def test_saving_keeps_the_finalists_and_only_with_rows_the_residuals(mixed, dose
         assert np.allclose(loaded.forecast(new), found) == rows
     payload = json.loads((tmp_path / "fit.json").read_text())["payload"]
     assert payload["spec"] is payload["calibrated"] is None
+    mixed.save(tmp_path / "fit.json", finalists=False)
+    alone = mlsr.load(tmp_path / "fit.json").predict(AHEAD, interval="confidence")
+    pd.testing.assert_frame_equal(alone, mixed.predict(AHEAD, interval="confidence", finalists=False))
 
 
 def test_notes_name_the_parameters_and_leave_columns_alone(doses, parts):
@@ -231,7 +235,9 @@ def test_the_summary_says_what_noise_the_search_chose_and_tells_candidates_apart
 def test_a_typo_is_named_whatever_the_tails(trial, family, typo):
     table = trial.assign(y=trial.drift).set_axis([f"row{k}" for k in range(120)])
     table.loc["row47", "y"] = typo(table.y["row47"])
-    fit = rank("y ~ sr(t) | subject", table, [mlsr.nlme("y ~ a + b*t | subject", table, family=family)], [1])
+    fit = rank(
+        "y ~ sr(t) | subject", table, [mlsr.nlme("y ~ a + b*t | subject", table, varying="a", family=family)], [1]
+    )
     assert re.search(rf"Gross outliers: \d rows? \('row47'.*? is {table.y['row47']:.6g}, where", sentences(fit))
     assert family == "gaussian" or fit.findings.n_outliers == 1
 
@@ -254,3 +260,15 @@ def test_a_factor_within_groups_is_named_by_what_it_acts_on(trial, tree, printed
     spec = replace(spec, roles=("search",) * 3)
     fit = Fit.from_estimate(spec, fitting.fit_structure(spec, tree, [RandomTerm(0, (1,))])[0])
     assert (fit.wording.text, fit.parameters[2], fit.wording.labels[2]) == (printed, key, label)
+
+
+def test_the_finalists_are_drawn_together_beyond_the_data(doses, parts):
+    pyplot.switch_backend("agg")
+    fit = rank("y ~ sr(t) | subject", doses, [parts[1], parts[3]], [0.7, 0.3])
+    (axes,) = fit.plot("finalists").axes
+    drawn = {own.get_label(): own.get_xydata().T for own in axes.lines}
+    for i, label in enumerate(["70%  a + b*t", "30%  a + b*t**2"]):
+        t, y = drawn[label]
+        assert (t.min(), t.max()) == (0, 9)
+        np.testing.assert_allclose(y, fit.select(i).predict({"t": t}, population=True), atol=1e-3)
+    pyplot.close("all")

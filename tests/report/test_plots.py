@@ -62,9 +62,9 @@ def test_many_groups_are_sampled_and_the_title_says_so():
 
 
 def test_adjusted_rows_lie_on_the_partial_curve_of_the_most_influential_predictor():
-    (axes,) = mlsr.rism("y ~ x + z | g", simulated(3, 30), slopes=False).plot(groups=1).axes
+    (axes,) = mlsr.rism("y ~ x + z | g", simulated(3, 30), slopes=False).plot(groups=1, adjust=True).axes
     z, heights = axes.collections[0].get_offsets().T
-    assert axes.get_xlabel() == "z"
+    assert (axes.get_xlabel(), axes.collections[0].get_label()) == ("z", "partial residuals")
     assert np.abs(heights - np.interp(z, *line(axes, "group"))).max() < 0.05
 
 
@@ -128,6 +128,13 @@ def test_levels_are_drawn_as_tabulated():
         ({"groups": []}, "1 to 100 groups"),
         ({"x": "agee"}, "Did you mean 'age'"),
         ({"alpha": 5}, "between 0 and 1"),
+        ({"log": "z"}, "log must be one of"),
+        ({"color": "Tre"}, "Did you mean 'Tree'"),
+        ({"color": [1, 2]}, "a label for each row"),
+        ({"color": np.arange(35)}, "35 categories"),
+        ({"kind": "finalists", "beyond": -1}, "share of the data's range"),
+        ({"kind": "vpc", "bins": 0}, "bins"),
+        ({"kind": "acf", "x": "Tree"}, "in one order"),
     ],
 )
 def test_bad_options_are_refused_before_a_figure_opens(orange, options, message):
@@ -145,7 +152,7 @@ def test_every_model_draws_its_bands_and_checks(trial_fit, name):
 
 def test_a_panel_shows_rows_without_their_crossed_effects(trial_fit, trial):
     fit, rows = trial_fit("crossed"), trial[trial.subject == 4]
-    figure = fit.plot(groups=[4])
+    figure = fit.plot(groups=[4], adjust=True)
     expected = rows.rated - fit.ranef("rater").Intercept[rows.rater].to_numpy()
     assert figure.axes[0].collections[0].get_offsets().data[:, 1] == pytest.approx(expected.to_numpy())
     assert "effects of rater left out" in figure.get_suptitle()
@@ -156,3 +163,82 @@ def test_bounds_are_marked(trial_fit, trial):
     drawn = {own.get_label(): np.asarray(own.get_offsets())[:, 1].tolist() for own in axes.collections}
     assert drawn["censored: below"] == [1.9] * (trial.side < 0).sum()
     assert drawn["censored: above"] == [3.6] * (trial.side > 0).sum()
+
+
+@pytest.fixture(scope="module")
+def crossover(trial):
+    table = trial.assign(drug=np.resize(["off", "on"], 120), dose=2**trial.t)
+    table["y"] = table.drift + (table.drug == "on") * (1 + 0.5 * table.t) + 0.1 * (table.rater == "r1")
+    return table, mlsr.rism("y ~ log(dose)*drug + (1 | subject) + (1 | rater)", table)
+
+
+def points(axes):
+    return np.vstack([own.get_offsets().data for own in axes.collections if own.get_label() == "data"])
+
+
+def test_data_are_drawn_where_they_were_observed(crossover):
+    table, fit = crossover
+    for figure, rows in (fit.plot(groups=3), table[table.subject == 3]), (fit.plot("overlay"), table):
+        (axes,) = figure.axes
+        assert sorted(map(tuple, points(axes))) == sorted(zip(rows.dose, rows.y, strict=True))
+        assert (axes.get_xscale(), axes.get_xlabel()) == ("log", "dose")
+        assert [text.get_text() for text in figure.legends[0].texts][:2] == ["drug: off", "drug: on"]
+    assert "data" not in [text.get_text() for text in fit.plot("partial").legends[0].texts]
+
+
+def test_each_arm_has_its_own_curve_through_its_interactions(crossover):
+    fit = crossover[1]
+    for x, dose_of in ("dose", np.asarray), ("log(dose)", np.exp):
+        (axes,) = fit.plot("overlay", x=x, log=False).axes
+        drawn = [own for own in axes.lines if own.get_label() == "population"]
+        assert axes.get_xscale() == "linear"
+        assert len({own.get_color() for own in drawn}) == 2
+        for drug, own in zip(["off", "on"], drawn, strict=True):
+            right = fit.predict({"dose": dose_of(own.get_xdata()), "drug": drug}, population=True)
+            assert own.get_ydata() == pytest.approx(right.to_numpy())
+
+
+def test_colours_can_come_from_a_column_outside_the_formula(trial):
+    table = trial.assign(drift=trial.drift.mask(trial.index < 3))
+    fit = mlsr.rism("drift ~ t + (1 | subject)", table)
+    for color in table.arm[::-1], table.arm.to_numpy():
+        (axes,) = fit.plot("overlay", color=color).axes
+        assert axes.collections[0].get_offsets().data[:, 1].tolist() == table.drift[table.arm == "A"].dropna().tolist()
+
+
+def test_logarithmic_axes_keep_a_dose_of_zero_and_count_what_they_hide(trial_fit, trial):
+    figure = trial_fit("combined").plot("overlay", log="xy")
+    assert (figure.axes[0].get_xscale(), figure.axes[0].get_yscale()) == ("symlog", "log")
+    assert f"{(trial.noisy <= 0).sum()} rows at or below zero not shown" in " ".join(figure.get_suptitle().split())
+    with pytest.raises(mlsr.MlsrError, match="negative values of t"):
+        mlsr.rism("drift ~ t", trial.assign(t=trial.t - 1)).plot(log="x")
+
+
+def test_a_predictive_check_holds_the_percentiles_of_data_and_simulations(trial_fit, trial):
+    fit = trial_fit("combined")
+    panels = fit.plot("vpc", n=30, seed=4).axes
+    rows = trial.arm == "B"
+    assert [axes.get_title() for axes in panels] == ["arm: A", "arm: B"]
+    assert line(panels[1], "observed median")[1] == pytest.approx(trial[rows].groupby("t").noisy.median().to_numpy())
+    right = fit.simulate(30, seed=4)[rows].groupby(trial.t).median().quantile([0.025, 0.975], axis=1)
+    (band,) = (own for own in panels[1].collections if own.get_label() == "simulated median")
+    assert np.unique(band.get_paths()[0].vertices[:, 1]) == pytest.approx(np.unique(right))
+
+
+def test_the_autocorrelation_is_nlmes_without_groups_and_is_gone_once_modelled(trial_fit):
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"t": np.arange(200.0), "y": np.convolve(rng.normal(size=202), np.ones(3), "valid")})
+    fit = mlsr.rism("y ~ t", table.sample(frac=1, random_state=0))
+    e = fit.resid.sort_index().to_numpy()
+    right = [np.mean(e[lag:] * e[:-lag]) / np.mean(e**2) for lag in (1, 2, 3)]
+    assert line(fit.plot("acf", lags=3).axes[0], "observed")[1] == pytest.approx(right)
+    before, after = trial_fit("serial").plot("acf").axes
+    assert line(before, "observed")[1, 0] == pytest.approx(line(before, "fitted")[1, 0], abs=0.1)
+    assert abs(line(after, "observed")[1, 0]) < 0.15 < line(before, "observed")[1, 0]
+
+
+@pytest.mark.parametrize("name", ["crossed", "inflated", "censored"])
+def test_other_models_draw_their_checks_and_finalists(trial_fit, name):
+    fit = trial_fit(name)
+    for figure in fit.plot("vpc", n=3), fit.plot("acf"), fit.plot("finalists"):
+        assert all(axes.has_data() and np.isfinite(axes.dataLim.bounds).all() for axes in figure.axes)
