@@ -194,7 +194,8 @@ class Answers(Estimates):
         """
         if not check_flag("conf_int", conf_int):
             return super().varcorr()
-        return components.with_limits(self.model, self.uncertainty, self.spec if self.has_rows else None, alpha)
+        fitted = (self.spec, self.ranking.candidates[self.chosen].estimate) if self.has_rows else None
+        return components.with_limits(self.model, self.uncertainty, fitted, alpha)
 
     def variance_explained(self) -> pd.Series:
         """Return Nakagawa and Schielzeth's shares of variance, on the link scale.

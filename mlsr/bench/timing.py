@@ -58,6 +58,7 @@ class Input:
 
 INPUTS = {
     "small": Input(7, 5),
+    "thousand-rows": Input(50, 20),
     "many-rows": Input(100, 300),
     "tiny-groups": Input(3000, 3),
     "huge-groups": Input(3, 10_000),
@@ -79,6 +80,18 @@ def _on_fit(action: Callable[[Any, pd.DataFrame], Any]) -> Callable[[Input], Tim
         return fitted if fitted.error else timed(action, case.fit, case.sample.table)
 
     return call
+
+
+def _answer(ask: Callable[[Any, dict[str, float]], Any]) -> Callable[[Input], Timed]:
+    """Time a question about the curve along ``x1``, given values for the other predictors."""
+    return _on_fit(lambda fit, table: ask(fit, table.filter(like="x").drop(columns="x1").mean().to_dict()))
+
+
+def _likelihood_ratio(case: Input) -> Timed:
+    fits = timed(
+        lambda: [mlsr.nlme(f"y ~ {LAW.equation} | g", case.sample.table, varying=own) for own in (["a"], None)]
+    )
+    return fits if fits.error else timed(mlsr.anova, *fits.value)
 
 
 def _save_and_load(fit: Any, _: pd.DataFrame) -> None:
@@ -107,12 +120,24 @@ CALLS: dict[str, Callable[[Input], Timed]] = {
     "msr-binomial": _in_family("binomial", weights="trials"),
     "nlme": lambda case: timed(mlsr.nlme, f"y ~ {LAW.equation} | g", case.sample.table),
     "rism": lambda case: timed(mlsr.rism, case.linear, case.sample.table),
+    "icc": lambda case: timed(mlsr.icc, case.linear, case.sample.table),
     "mlicc": lambda case: timed(mlsr.mlicc, case.linear, case.sample.table),
     "select_level": lambda case: timed(mlsr.select_level, "y ~ .", case.sample.table),
     "predict": _on_fit(lambda fit, table: fit.predict(table)),
     "predict-interval": _on_fit(lambda fit, table: fit.predict(table, interval="prediction")),
     "summary": _on_fit(lambda fit, _: str(fit.summary())),
     "plot": _on_fit(lambda fit, _: fit.plot().savefig(io.BytesIO(), format="png")),
+    "anova": _likelihood_ratio,
+    "fit.anova": _on_fit(lambda fit, _: fit.anova()),
+    "means": _on_fit(lambda fit, _: fit.means("x1", at={"x1": [1, 5, 10, 20]})),
+    "contrasts": _on_fit(lambda fit, _: fit.contrasts("x1", at={"x1": [1, 5, 10, 20]})),
+    "derive": _on_fit(lambda fit, _: fit.derive(f"log(2)/{fit.parameters[0]}", by_group=True)),
+    "solve": _answer(lambda fit, at: fit.solve("x1", 1.5, at=at, by_group=True)),
+    "area": _answer(lambda fit, at: fit.area("x1", 1, 20, at=at, by_group=True)),
+    "peak": _answer(lambda fit, at: fit.peak("x1", at=at, by_group=True, within=(1, 20))),
+    "varcorr-limits": _on_fit(lambda fit, _: fit.varcorr(conf_int=True)),
+    "variance_explained": _on_fit(lambda fit, _: (fit.variance_explained(), fit.shrinkage())),
+    "broom": _on_fit(lambda fit, _: (fit.tidy(["fixed", "ran_vals"]), fit.glance(), fit.augment())),
     "save-load": _on_fit(_save_and_load),
     "cross_validate": lambda case: timed(mlsr.cross_validate, case.sample.formula, case.sample.table, progress=False),
     "hierarchy": _hierarchy,

@@ -11,6 +11,7 @@ from scipy.optimize import minimize
 from scipy.special import chdtri
 
 from mlsr.blas import one_blas_thread
+from mlsr.core.likelihoods import OWN
 from mlsr.fitting.algebra import inverse
 from mlsr.fitting.chart import chart_about
 from mlsr.fitting.estimate import Estimate
@@ -24,8 +25,8 @@ from mlsr.formula.spec import ModelSpec
 # On a chart, where a standard error is near 1: the step for differences, and how far a tilt holds.
 _DIFFERENCE, _TILTED = 0.01, 4.0
 # A point is a limit if its deviance is this near the edge, and the two gradients' cosine this near 1.
-_NEAR, _PARALLEL = 0.03, 2e-3
-_MOST_STEPS = 40
+_NEAR, _PARALLEL = 0.03, 3e-4
+_ATTEMPTS, _MOST_STEPS = 12, 20
 # The reliability that every direction is given at the chart's origin, since none can rise from zero on a chart.
 _LIFT = 1e-3
 # A variance this far below its upper limit is zero, and a correlation this near 1 is 1.
@@ -42,10 +43,11 @@ class _Region:
     """The points of a chart at which the deviance is at most ``allowed`` above its least.
 
     The deviance is Laplace's, with the fixed effects at their joint mode. Where that is not quite what the estimate
-    maximised, a tilt puts its least at the estimate.
+    maximised, a tilt puts its least at the estimate. A shape at its limit counts as known, as does the family's own
+    if it is ``held``.
     """
 
-    def __init__(self, sample: Sample, solution: Solution, estimate: Estimate, allowed: float) -> None:
+    def __init__(self, sample: Sample, solution: Solution, estimate: Estimate, allowed: float, held: bool) -> None:
         exact = is_least_squares(sample, solution)
         self.settling = JOINT_MODES._replace(iterations=1 if exact else 15, tolerance=1e-5)
         self.following = JOINT_MODES._replace(iterations=1 if exact else 2, tolerance=0.0)
@@ -55,14 +57,19 @@ class _Region:
             block = np.ix_(*[np.searchsorted(estimate.varying, parameters)] * 2)
             lifted[level][block] += _LIFT * sample.nesting.counts[level] * inverse(solution.moments[level][block])
         origin = replace(solution, factors=factors_of(estimate, tuple(lifted)))
-        self.chart, self.allowed = chart_about(sample, origin, fixed=False, variances=True), allowed
-        k = len(self.chart.directions)
-        self.steps, self.edge, self.tilt = _DIFFERENCE * np.eye(k + 1, k, -1), solution.deviance + allowed, np.zeros(k)
-        self.point, self.near = np.full(k, np.nan), origin
+        chart = chart_about(sample, origin, fixed=False, variances=True)
+        margins = np.minimum(origin.shapes - chart.limits.least, chart.limits.most - origin.shapes)
+        margins[OWN] *= not held
+        free = (chart.directions[:, chart.cuts[-2] :] * _DIFFERENCE <= margins).all(axis=1)
+        chart, k = replace(chart, directions=chart.directions[free]), free.sum()
+        self.allowed, self.edge = allowed, solution.deviance + allowed
+        self.steps, self.tilt = _DIFFERENCE * np.eye(k + 1, k, -1), np.zeros(k)
+        # The last point whose modes were found, its solution, and the deviance's slopes there if they are known.
+        self.point, self.near, self.slopes = np.full(k, np.nan), origin, np.zeros(0)
         if not (exact or estimate.reml):
-            shapes, limits = self.chart.directions[:, self.chart.cuts[-2] :], self.chart.limits
-            room = np.minimum(origin.shapes - limits.least, limits.most - origin.shapes)
-            self.tilt = -self.room_slopes(np.zeros(k)) * (shapes * _DIFFERENCE <= room).all(axis=1)
+            self.chart = replace(chart, origin=replace(origin, factors=_nearest(chart.origin, solution)))
+            self.tilt = -self.room_slopes(np.zeros(k))
+        self.chart = chart
 
     def room(self, point: np.ndarray) -> float:
         """Return how far the deviance is below the edge."""
@@ -70,15 +77,16 @@ class _Region:
             found = remix(self.chart.sample, self.chart.move(point, self.near), self.settling)
             if not found.deviance < self.edge + 1e3:
                 return -1e3
-            self.point, self.near = point.copy(), found
+            self.point, self.near, self.slopes = point.copy(), found, np.zeros(0)
         return self.edge + _TILTED * self.tilt @ np.tanh(point / _TILTED) - self.near.deviance
 
     def room_slopes(self, point: np.ndarray) -> np.ndarray:
         """Differentiate that. All points take equally many steps from the same modes, so their errors cancel."""
         self.room(point)
-        deviances = self.chart.deviances(point + self.steps, self.near, self.following)
-        slopes = np.nan_to_num((deviances[1:] - deviances[0]) / _DIFFERENCE - _DIFFERENCE / 2, posinf=0.0, neginf=0.0)
-        return self.tilt / np.cosh(point / _TILTED) ** 2 - slopes
+        if not len(self.slopes):
+            deviances = self.chart.deviances(self.point + self.steps, self.near, self.following)
+            self.slopes = (deviances[1:] - deviances[0]) / _DIFFERENCE - _DIFFERENCE / 2
+        return self.tilt / np.cosh(point / _TILTED) ** 2 - np.nan_to_num(self.slopes, posinf=0.0, neginf=0.0)
 
     def greatest(self, function: Function, bound: float = np.inf) -> float:
         """Return a function's greatest value in the region, or any at or past a ``bound`` that it comes to."""
@@ -108,22 +116,29 @@ class _Region:
 
         best, direction, self.point, self.near = value(centre), slopes(centre), centre * np.nan, chart.origin
         start = radius * direction / np.linalg.norm(direction) / (1 + np.isfinite(bound))
-        # So scaled, the Lagrangian's Hessian starts near the identity.
-        scale = -radius / np.linalg.norm(slopes(start))
         with contextlib.suppress(_Found):
-            minimize(
-                lambda point: scale * value(point),
-                start,
-                jac=lambda point: scale * slopes(point),
-                method="SLSQP",
-                constraints={"type": "ineq", "fun": room, "jac": room_slopes},
-                options={"ftol": 1e-4, "maxiter": _MOST_STEPS},
-            )
+            # The deviance flattens far out, so each attempt stays in a box, about where the last one got to.
+            for _ in range(_ATTEMPTS):
+                width, before = max(radius, np.abs(start).max()), best
+                # So scaled, the Lagrangian's Hessian starts near the identity.
+                scale = -max(np.linalg.norm(self.room_slopes(start)), 0.1) / np.linalg.norm(slopes(start))
+                start = minimize(
+                    lambda point, scale: scale * value(point),
+                    start,
+                    (scale,),
+                    jac=lambda point, scale: scale * slopes(point),
+                    method="SLSQP",
+                    bounds=np.add.outer(start, [-width, width]),
+                    constraints={"type": "ineq", "fun": room, "jac": room_slopes},
+                    options={"ftol": 1e-4, "maxiter": _MOST_STEPS},
+                ).x
+                if abs(self.room(start)) < _NEAR and abs(scale) * (best - before) < _NEAR:
+                    break
         return best
 
     def of_spread(self, variance: Function) -> tuple[float, float]:
         """Return the limits of a variance's root."""
-        high = self.greatest(variance)
+        high = self.greatest(lambda here: np.sqrt(variance(here))) ** 2
         low = -self.greatest(lambda here: -variance(here), -_ZERO * high)
         return 0.0 if low <= _ZERO * high else float(np.sqrt(low)), float(np.sqrt(high))
 
@@ -131,6 +146,12 @@ class _Region:
         """Return a correlation's limits."""
         low, high = (self.greatest(own, 1 - _ZERO) for own in (lambda here: -correlation(here), correlation))
         return -1.0 if low >= 1 - _ZERO else -low, 1.0 if high >= 1 - _ZERO else high
+
+
+def _nearest(origin: Solution, solution: Solution) -> np.ndarray:
+    """Rotate a solution's factors to lie as near as they can to an origin's."""
+    left, _, right = np.linalg.svd(np.linalg.pinv(origin.factors) @ solution.factors)
+    return solution.factors @ (left @ right).swapaxes(1, 2)
 
 
 def _covariance(level: int, j: int, k: int, here: Solution) -> float:
@@ -156,7 +177,9 @@ def limits(spec: ModelSpec, estimate: Estimate, alpha: float) -> dict[tuple[int,
     found: dict[tuple[int, ...], tuple[float, float]] = {}
     if not (estimate.terms or sample.family.scaled):
         return found
-    region, slot = _Region(sample, solution, estimate, chdtri(1, alpha)), estimate.varying.index
+    # Laplace's approximation flatters heavy tails, whose weight has next to no bearing on the groups' spread.
+    rough, slot = sample.family.quadrature, estimate.varying.index
+    region = _Region(sample, solution, estimate, chdtri(1, alpha), held=rough)
     for level, own in estimate.terms:
         for k in own:
             found[level, k] = region.of_spread(partial(_covariance, level, slot(k), slot(k)))
@@ -167,6 +190,7 @@ def limits(spec: ModelSpec, estimate: Estimate, alpha: float) -> dict[tuple[int,
                 found[level, j, k] = region.of_correlation(partial(_correlation, level, slot(j), slot(k)))
     if sample.family.scaled:
         model = estimate.noise.variance
+        region = _Region(sample, solution, estimate, region.allowed, held=False) if rough else region
         found[()] = region.of_spread(
             lambda here: as_noise(sample, model, here.variances, here.shapes).pooled_sigma ** 2
         )

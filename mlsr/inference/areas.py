@@ -17,7 +17,7 @@ _EDGES = np.concatenate([[0], 8.0 ** np.arange(-5, -1), np.linspace(0, 1, 9)[1:]
 def under(curves: Curves, start: float, end: float, unit: float, never_negative: bool) -> Quantity:
     """Integrate the mean response; NaN where the integral diverges. Half of an endless range's nodes lie in a ``unit``.
 
-    The limits are on the log scale where neither the curve nor the response is ever negative.
+    The limits are on the log scale if the response is ``never_negative``.
     """
     noise = curves.model.noise
 
@@ -49,7 +49,6 @@ def under(curves: Curves, start: float, end: float, unit: float, never_negative:
             break
     places, weights = nodes(*map(np.concatenate, zip(*done, (low, high), strict=True)))
     value, gradient = np.zeros(len(curves)), np.zeros((len(curves.model.parameters), len(curves)))
-    positive = np.full(len(curves), never_negative)
     for part in chunks(len(places), gradient.size):
         eta, slopes = curves.gradient(places[part])
         mean = noise.mean(eta)
@@ -57,6 +56,9 @@ def under(curves: Curves, start: float, end: float, unit: float, never_negative:
         slopes *= weights[part] * noise.mean_slope(eta)
         # Far out, a curve that has rounded to zero can have the slope 0 times infinity.
         gradient += np.where(np.isnan(slopes) & (mean == 0), 0, slopes).sum(axis=1)
-        positive &= (mean >= 0).all(axis=0)
     lost = (misses > 1e3 * _TOLERANCE).any(axis=0) | ~np.isfinite(value + size)
-    return with_extra_zeros(curves.model, curves.measure(value, gradient), value).kept_positive(positive).blanked(lost)
+    return (
+        with_extra_zeros(curves.model, curves.measure(value, gradient), value)
+        .kept_positive(never_negative)
+        .blanked(lost)
+    )

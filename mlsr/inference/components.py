@@ -8,7 +8,7 @@ import pandas as pd
 from scipy.special import ndtri
 
 from mlsr.fitting import profile
-from mlsr.fitting.estimate import Uncertainty
+from mlsr.fitting.estimate import Estimate, Uncertainty
 from mlsr.formula import ModelSpec
 from mlsr.inference import residuals, tables
 from mlsr.inference.intervals import check_alpha
@@ -87,19 +87,23 @@ def shrinkage(model: Model, n_groups: tuple[int, ...]) -> pd.DataFrame:
     return pd.DataFrame(rows, index, ["sd", "cv_percent", "shrinkage"], dtype=float)
 
 
-def with_limits(model: Model, uncertainty: Uncertainty, spec: ModelSpec | None, alpha: float) -> pd.DataFrame:
-    """Tabulate the variance components with limits for ``sdcor``: by profiling, if there are rows and a likelihood."""
+def with_limits(
+    model: Model, uncertainty: Uncertainty, fitted: tuple[ModelSpec, Estimate] | None, alpha: float
+) -> pd.DataFrame:
+    """Tabulate the variance components with limits for ``sdcor``.
+
+    They are profiled if the rows and their estimate are ``fitted``, and the variances have a likelihood.
+    """
     check_alpha(alpha)
-    profiled = spec is not None and (model.estimate.pooling == "partial" or not model.n_levels)
-    found = (
-        profile.limits(spec, model.estimate, alpha) if spec and profiled else _wald_limits(model, uncertainty, alpha)
-    )
+    if model.n_levels and model.estimate.pooling == "none":
+        fitted = None
+    found = profile.limits(*fitted, alpha) if fitted else _wald_limits(model, uncertainty, alpha)
     table, keys = tables.variance_components(model), list[tuple[int, ...]]()
     for level, own in sorted(model.estimate.terms):
         keys += [*((level, k) for k in own), *((level, j, k) for j, k in combinations(own, 2))]
     limits = np.reshape([found[key] for key in keys + [()] * model.noise.family.scaled], (-1, 2))
     table = table.assign(lower=limits[:, 0], upper=limits[:, 1])
-    table.attrs["method"] = "profile" if profiled else "wald"
+    table.attrs["method"] = "profile" if fitted else "wald"
     return table
 
 
@@ -118,6 +122,8 @@ def _wald_limits(model: Model, uncertainty: Uncertainty, alpha: float) -> dict[t
             j, k = map(varying.index, pair)
             r = covariance[j, k] / sd[j] / sd[k]
             se = np.linalg.norm(slopes[:, j, k] / sd[j] / sd[k] - r * (relative[:, j] + relative[:, k])) / (1 - r**2)
+            if model.estimate.pooling == "none":  # a plain correlation between the groups' estimates
+                se = 1 / np.sqrt(np.maximum(len(model.estimate.effects[level]) - 3, 0))
             found[level, *pair] = np.tanh(np.arctanh(r) + score * se) if r**2 < 1 - 1e-6 else (-1.0, 1.0)
     found[()] = uncertainty.noise.pooled_sigma * np.exp(score * np.linalg.norm(uncertainty.residual_slopes) / 2)
     return found

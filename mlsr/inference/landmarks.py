@@ -143,7 +143,9 @@ class Landmarks:
             warnings.warn(self._counted(chosen, message), MlsrWarning, depth)
 
     def _warn_outside(self, axis: Axis, owners: np.ndarray) -> None:
-        message = f"The answer lies outside the data{{}}: they have {self.name} from {axis.low:g} to {axis.high:g}."
+        message = (
+            f"The answer lies outside the data{{}}: they have {self.name} from about {axis.low:g} to {axis.high:g}."
+        )
         self._warn(np.isin(self.curves.rows, owners), message, 5)
 
     def _refuse(self, lost: np.ndarray, message: str, option: str = "its ends") -> None:

@@ -151,6 +151,11 @@ def contrasts(
     model, noise, compared = grid.model, grid.model.noise, grid.kept[len(within) :]
     if scale == "ratio" and noise.family.scaled:
         raise MlsrError("scale='ratio' needs a log or logit link. Use derive() for a ratio of parameters.")
+    if not set(compared) & set(cases.predictors(model)):
+        raise MlsrError(
+            f"The equation does not depend on {listing(compared)}, so it has no contrast to estimate. Fit one that "
+            "does: as a linear term, or with effects= in nlme()."
+        )
     count = int(np.prod([len(grid.values[name]) for name in compared]))
     if not 0 < (n_pairs := len(grid.link) * (count - 1) // 2) <= MAX_CONTRASTS:
         raise MlsrError(

@@ -6,7 +6,10 @@ import numpy as np
 
 from mlsr.formula import ModelSpec
 from mlsr.inference import components, residuals
+from mlsr.inference.facts import LEAST_ROWS
 from mlsr.inference.model import Model
+
+_MOST_SPOTS = 9
 
 
 @dataclass(frozen=True)
@@ -19,8 +22,9 @@ class Overview:
         ``marginal_r2``, ``conditional_r2`` and ``adjusted_icc``.
     deviance
         What lme4 calls so: -2 log-likelihood for a Gaussian or t response, and else the rows' summed deviances.
-    means, ranges
-        Of each numeric predictor, by name. A range is rounded outwards, so that it gives no row away.
+    means, ranges, spots
+        Of each numeric predictor, by name. The spots are the means of a few runs of its sorted values, and a range is
+        rounded outwards, so that neither gives a row away.
     never_negative
         Whether no response is below zero.
     """
@@ -29,6 +33,7 @@ class Overview:
     deviance: float
     means: dict[str, float]
     ranges: dict[str, tuple[float, float]]
+    spots: dict[str, tuple[float, ...]]
     never_negative: bool
 
 
@@ -42,8 +47,14 @@ def survey(model: Model, spec: ModelSpec) -> Overview:
         deviance=float(-2 * model.estimate.llf if model.noise.family.scaled else own @ own),
         means={name: float(values.mean()) for name, values in numbers.items()},
         ranges={name: _rounded_range(values) for name, values in numbers.items()},
+        spots={name: _spots(values) for name, values in numbers.items()},
         never_negative=bool(spec.y.min() >= 0),
     )
+
+
+def _spots(values: np.ndarray) -> tuple[float, ...]:
+    runs = np.array_split(np.sort(values), np.clip(len(values) // LEAST_ROWS, 1, _MOST_SPOTS))
+    return tuple(float(run.mean()) for run in runs)
 
 
 def _rounded_range(values: np.ndarray) -> tuple[float, float]:

@@ -25,9 +25,6 @@ from mlsr.inference.quantity import measure
 from mlsr.inference.variance import LARGEST_DF
 from mlsr.structures.tree import LEAVES, Tree, nodes
 
-# The places at which a curve's highest and lowest points are looked for.
-_PLACES = 9
-
 
 class _Column(NamedTuple):
     """A column as a product: its category of each factor, and its numeric parts."""
@@ -65,6 +62,7 @@ def type_three(model: Model, uncertainty: Uncertainty, overview: Callable[[], Ov
             labels[key] = min(labels.get(key, (column, label)), (column, label))
         for key, members in by_term.items():
             weights = _weights(model, members, own)
+            weights[:, weights[list(model.unidentified)].any(axis=0)] = np.nan
             found[key].append(_Hypothesis(model.estimate.fixed @ weights, weights))
     order = cases.names_in(encoder, encoder.recipes)
     for name in shaping:
@@ -182,9 +180,9 @@ def _weights(model: Model, members: list[int], coefficients: dict[int, set[int]]
 
 
 def _flatness(model: Model, name: str, overview: Overview) -> _Hypothesis:
-    """State that a factor's marginal means are equal, or that a number's highest and lowest over its range are."""
+    """State that a factor's marginal means are equal, or that a number's highest and lowest among the data are."""
     is_factor = bool(cases.categories(model.encoder, name))
-    given = {} if is_factor else {name: np.linspace(*overview.ranges[name], _PLACES)}
+    given = {} if is_factor else {name: np.array(overview.spots[name])}
     grid = Grid(model, [name], given, overview.means.__getitem__)
     cells = np.flatnonzero(np.isfinite(grid.link) & np.isfinite(grid.gradient).all(axis=0))
     if not is_factor and len(cells):
@@ -202,9 +200,7 @@ def _test(model: Model, uncertainty: Uncertainty, parts: list[_Hypothesis]) -> t
     gradient = np.hstack([part.gradient / spread for part, spread in zip(parts, spreads, strict=True)])
     errors = gradient.T @ uncertainty.loadings
     se = np.linalg.norm(errors, axis=1)
-    # Unidentified parameters cancel in a statement about the curve, and spoil one about themselves.
-    vague = gradient[list(model.unidentified)].any() and np.allclose(model.estimate.fixed @ gradient, value)
-    if not len(value) or not np.isfinite(errors).all() or not np.isfinite(value).all() or vague:
+    if not len(value) or not np.isfinite(errors).all() or not np.isfinite(value).all():
         return np.nan, len(value), np.nan, np.nan
     se[se == 0] = 1
     axes, sizes, _ = np.linalg.svd(errors / se[:, None], full_matrices=False)

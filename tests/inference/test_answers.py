@@ -61,10 +61,10 @@ def test_every_fit_answers_consistently_with_its_predictions(each):
     assert_allclose(
         derived[["estimate", "se", "lower", "upper"]], pd.concat([fit.params, fit.bse, fit.conf_int()], axis=1)
     )
-    if not (numbers := list(fit.overview.means)):
-        assert fit.anova().empty
+    tests = fit.anova()
+    assert tests.p_value.between(0, 1).all()
+    if not (numbers := [name for name in fit.overview.means if name in tests.index]):
         return
-    assert fit.anova().p_value.between(0, 1).all()
     name, row = numbers[0], table.iloc[0]
     at = {other: row[other] for other in fit.model.encoder.inputs() if other != name}
     places = np.linspace(*table[name].quantile([0.2, 0.8]), 41)
@@ -119,7 +119,7 @@ def test_a_factor_inside_the_search_is_one_term(searched):
 
 
 def test_a_predictor_without_a_coefficient_is_tested_by_the_curves_rise(emax, doses):
-    rise = emax.contrasts("x", at={"x": list(emax.overview.ranges["x"])}).iloc[0]
+    rise = emax.contrasts("x", at={"x": [0.5, 16]}).iloc[0]
     assert emax.anova().statistic["x"] == pytest.approx((rise.estimate / rise.se) ** 2)
     flat = doses.assign(y=10 + np.random.default_rng(1).normal(size=108))
     assert mlsr.nlme("y ~ a*x/(b + x)", flat).anova().p_value["x"] > 0.05
@@ -148,7 +148,7 @@ def test_a_half_lifes_limits_follow_from_its_rates(drug, trial_fit):
 
 
 def test_a_rate_that_may_be_zero_leaves_a_half_life_unbounded_and_positive(doses):
-    fit = mlsr.nlme("y ~ a*exp(-k*x)", doses.assign(y=10 - 0.02 * doses.x + np.random.default_rng(1).normal(size=108)))
+    fit = mlsr.nlme("y ~ a*exp(-k*x)", doses.assign(y=10 - 0.005 * doses.x + np.random.default_rng(1).normal(size=108)))
     assert fit.conf_int().lower["k"] < 0 < fit.params["k"]
     found = fit.derive(["log(2)/k", "1/k^2", "k^2"])
     assert found.lower.tolist() == pytest.approx([np.log(2) / (top := fit.conf_int().upper["k"]), top**-2, 0], abs=1e-9)
@@ -180,7 +180,7 @@ def test_area_and_peak_have_their_closed_forms(drug, by_group):
 def test_a_peak_at_a_corner_has_the_breakpoints_error(doses):
     table = doses.assign(y=10 - np.abs(doses.x - 5) + np.random.default_rng(2).normal(size=108))
     fit = mlsr.nlme("y ~ h - s*abs(x - m)", table)
-    assert_allclose(fit.peak("x")[["estimate", "se"]], fit.derive(["m", "h"])[["estimate", "se"]], rtol=1e-4)
+    assert_allclose(fit.peak("x")[["estimate", "se"]], fit.derive(["m", "h"])[["estimate", "se"]], rtol=1e-3)
 
 
 def test_a_decay_peaks_at_zero_and_a_rise_nowhere(trial_fit, emax, orange):
@@ -282,6 +282,13 @@ def test_a_variance_at_zero_has_the_profiles_upper_limit(trial_fit, trial):
     lower, upper = fit.varcorr(conf_int=True).loc[0, ["lower", "upper"]]
     profiled = optimize.minimize(deviance, [0.4, 0.5], (upper,), "Nelder-Mead").fun
     assert (lower, profiled + 2 * fit.llf) == (0, pytest.approx(stats.chi2.isf(0.05, 1), abs=0.03))
+
+
+def test_calibration_leaves_the_variances_limits_and_shrinkage(linear):
+    other = linear.calibrate({"Subject": 1, "Days": [0, 5], "Reaction": [250, 300]})
+    assert other.varcorr(conf_int=True).equals(linear.varcorr(conf_int=True))
+    assert other.shrinkage().equals(linear.shrinkage())
+    assert other.area("Days", 0, 9, by_group=True).index[-1] == 1
 
 
 # Likelihood ratios

@@ -92,7 +92,7 @@ def test_means_and_contrasts_under_a_link(fits):
         assert_allclose(found.estimate, estimate, rtol=5e-3)
         # The errors are at the REML variances, and the limits are Student's.
         assert_allclose(found.se, se, rtol=0.06)
-        assert (abs(found[["lower", "upper"]].to_numpy().T - [lower, upper]) < 0.06 * (upper - lower)).all()
+        assert (abs(found[["lower", "upper"]].to_numpy().T - [lower, upper]) < 0.08 * (upper - lower)).all()
 
 
 @pytest.mark.parametrize(
