@@ -99,6 +99,8 @@ class _Region:
             values = np.array([*map(value, point + 1e-3 * self.steps)])
             return (values[1:] - values[0]) / (1e-3 * _DIFFERENCE)
 
+        best = value(centre)
+
         def room(point: np.ndarray) -> float:
             nonlocal best
             if (left := self.room(point)) > -_NEAR and (best := max(best, value(point))) >= bound:
@@ -114,7 +116,7 @@ class _Region:
                 raise _Found
             return inward
 
-        best, direction, self.point, self.near = value(centre), slopes(centre), centre * np.nan, chart.origin
+        direction, self.point, self.near = slopes(centre), centre * np.nan, chart.origin
         start = radius * direction / np.linalg.norm(direction) / (1 + np.isfinite(bound))
         with contextlib.suppress(_Found):
             # The deviance flattens far out, so each attempt stays in a box, about where the last one got to.
