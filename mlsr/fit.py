@@ -247,7 +247,7 @@ class Fit(Answers):
             return broom.augment(self)
         frame = as_frame(data)
         link = self.predict(frame, new_groups=new_groups, scale="link").to_numpy()
-        return broom.augment_table(self.model, frame, link)
+        return broom.augment_table(self, frame, link)
 
     def plot(self, kind: str = "curves", **options: Any) -> Any:
         """Draw a matplotlib figure and return it; see ``mlsr.report.plots.plot``."""

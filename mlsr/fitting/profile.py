@@ -99,7 +99,7 @@ class _Region:
             values = np.array([*map(value, point + 1e-3 * self.steps)])
             return (values[1:] - values[0]) / (1e-3 * _DIFFERENCE)
 
-        best = value(centre)
+        best: float = value(centre)
 
         def room(point: np.ndarray) -> float:
             nonlocal best
@@ -123,7 +123,7 @@ class _Region:
             for _ in range(_ATTEMPTS):
                 width, before = max(radius, np.abs(start).max()), best
                 # So scaled, the Lagrangian's Hessian starts near the identity.
-                scale = -max(np.linalg.norm(self.room_slopes(start)), 0.1) / np.linalg.norm(slopes(start))
+                scale = -np.maximum(np.linalg.norm(self.room_slopes(start)), 0.1) / np.linalg.norm(slopes(start))
                 start = minimize(
                     lambda point, scale: scale * value(point),
                     start,

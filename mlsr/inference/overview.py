@@ -1,6 +1,6 @@
 """The few figures about the rows that answers rest on, so that a saved model can give them without its rows."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -33,8 +33,8 @@ class Overview:
     deviance: float
     means: dict[str, float]
     ranges: dict[str, tuple[float, float]]
-    spots: dict[str, tuple[float, ...]]
     never_negative: bool
+    spots: dict[str, tuple[float, ...]] = field(default_factory=dict)
 
 
 def survey(model: Model, spec: ModelSpec) -> Overview:

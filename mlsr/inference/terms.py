@@ -182,7 +182,7 @@ def _weights(model: Model, members: list[int], coefficients: dict[int, set[int]]
 def _flatness(model: Model, name: str, overview: Overview) -> _Hypothesis:
     """State that a factor's marginal means are equal, or that a number's highest and lowest among the data are."""
     is_factor = bool(cases.categories(model.encoder, name))
-    given = {} if is_factor else {name: np.array(overview.spots[name])}
+    given = {} if is_factor else {name: np.array(overview.spots.get(name, overview.ranges[name]))}
     grid = Grid(model, [name], given, overview.means.__getitem__)
     cells = np.flatnonzero(np.isfinite(grid.link) & np.isfinite(grid.gradient).all(axis=0))
     if not is_factor and len(cells):

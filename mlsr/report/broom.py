@@ -13,7 +13,7 @@ from mlsr.fitting.conditional import conditional_variances
 from mlsr.formula.transforms import leaves
 from mlsr.inference import groups, predict, residuals, tables
 from mlsr.inference.intervals import check_alpha
-from mlsr.inference.model import Model, own_codes
+from mlsr.inference.model import own_codes
 from mlsr.model.random import varying_in
 from mlsr.report.fitted import Fitted
 
@@ -94,12 +94,15 @@ def glance(fit: Fitted) -> pd.DataFrame:
     return pd.DataFrame([statistics])
 
 
-def augment_table(model: Model, frame: pd.DataFrame, link: np.ndarray) -> pd.DataFrame:
+def augment_table(fit: Fitted, frame: pd.DataFrame, link: np.ndarray) -> pd.DataFrame:
     """Add its groups' and the population's predictions to a table, and residuals if it holds the response."""
+    model = fit.model
     response, added = model.encoder.response, {".fitted": link}
     sources = {leaf[1] for recipe in response.recipes for leaf in leaves(recipe)} or {response.name}
     if sources <= set(frame.columns):
         y, weights = model.encoder.encode_response(frame)
+        if fit.facts.weighted and response.weights not in frame.columns and len(response.recipes) < 2:
+            weights = weights * np.nan  # a deviance residual needs the weights or trials
         added[".resid"] = residuals.as_in_lme4(model.noise.at(link, np.full(len(y), -1), weights), y)
         if model.noise.censored:
             added[".resid"] = np.where(model.encoder.encode_extras(frame)[1] == 0, added[".resid"], np.nan)

@@ -31,7 +31,8 @@ def test_random_effects_and_criteria_match_lme4(linear, pastes, from_r):
     assert_allclose(linear.ranef(), from_r["sleep"]["ranef"], atol=0.02)
     assert_allclose(linear.varcorr().sdcor, from_r["sleep"]["sdcor"], rtol=5e-3)
     assert_allclose([linear.llf, linear.aic, linear.bic], from_r["sleep"]["criteria"], atol=0.01)
-    assert_allclose(linear.augment()[".hat"][:10], from_r["sleep"]["hat"], rtol=2e-3)
+    restricted = mlsr.rism(linear.formula, load("sleepstudy"), reml=True)
+    assert_allclose(restricted.augment()[".hat"][:10], from_r["sleep"]["hat"], rtol=2e-3)
     by_level = pastes.ranef()
     assert list(by_level) == ["batch", "cask"]
     assert_allclose(by_level["batch"].Intercept, from_r["pastes"]["batch"], atol=5e-3)
@@ -98,7 +99,7 @@ def test_every_accessor_agrees_with_the_others(each):
     assert_allclose(fit.pvalues, 2 * stats.t.sf(abs(fit.params / fit.bse), fixed.df))
     assert (fit.coef_se() > 0).all(axis=None)
     assert fit.glance().loc[0, ["nobs", "logLik", "AIC"]].tolist() == [len(table), fit.llf, fit.aic]
-    added = [".fitted", ".resid", ".fixed"]
+    added = [".fitted", ".resid", ".fixed", ".mu"]
     exact = table.side == 0 if fit.model.noise.censored else table.index
     assert_allclose(fit.augment(table).loc[exact, added], fit.augment().loc[exact, added], atol=1e-9)
     assert list(fit.augment(table).columns) == [*table.columns, *added]
