@@ -1,12 +1,15 @@
 """The few figures about the rows that answers rest on, so that a saved model can give them without its rows."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from mlsr.formula import ModelSpec
 from mlsr.inference import components, residuals
+from mlsr.inference.facts import LEAST_ROWS
 from mlsr.inference.model import Model
+
+_MOST_SPOTS = 9
 
 
 @dataclass(frozen=True)
@@ -19,8 +22,9 @@ class Overview:
         ``marginal_r2``, ``conditional_r2`` and ``adjusted_icc``.
     deviance
         What lme4 calls so: -2 log-likelihood for a Gaussian or t response, and else the rows' summed deviances.
-    means, ranges
-        Of each numeric predictor, by name. A range is rounded outwards, so that it gives no row away.
+    means, ranges, spots
+        Of each numeric predictor, by name. The spots are the means of a few runs of its sorted values, and a range is
+        rounded outwards, so that neither gives a row away.
     never_negative
         Whether no response is below zero.
     """
@@ -30,6 +34,7 @@ class Overview:
     means: dict[str, float]
     ranges: dict[str, tuple[float, float]]
     never_negative: bool
+    spots: dict[str, tuple[float, ...]] = field(default_factory=dict)
 
 
 def survey(model: Model, spec: ModelSpec) -> Overview:
@@ -42,8 +47,14 @@ def survey(model: Model, spec: ModelSpec) -> Overview:
         deviance=float(-2 * model.estimate.llf if model.noise.family.scaled else own @ own),
         means={name: float(values.mean()) for name, values in numbers.items()},
         ranges={name: _rounded_range(values) for name, values in numbers.items()},
+        spots={name: _spots(values) for name, values in numbers.items()},
         never_negative=bool(spec.y.min() >= 0),
     )
+
+
+def _spots(values: np.ndarray) -> tuple[float, ...]:
+    runs = np.array_split(np.sort(values), np.clip(len(values) // LEAST_ROWS, 1, _MOST_SPOTS))
+    return tuple(float(run.mean()) for run in runs)
 
 
 def _rounded_range(values: np.ndarray) -> tuple[float, float]:
