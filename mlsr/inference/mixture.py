@@ -11,6 +11,7 @@ from mlsr.model.responses import LARGEST_COUNT
 # Two Gauss-Legendre nodes in each cell of normal scores.
 SPACING = 0.6
 SCORES = SPACING * np.add.outer(np.arange(-8, 8) + 0.5, np.array([-1, 1]) / np.sqrt(12)).ravel()
+CELLS_AT_ONCE = 2**14
 MAX_STEPS = 60
 # On the normal score of a continuous quantile's probability.
 TOLERANCE = 1e-5
@@ -37,11 +38,11 @@ class Mixture:
         step = (self.noise.family.working(y, np.sqrt(weights))[0] - eta) / spread
         shift, groups = np.nan_to_num(step - SPACING * np.rint(step / SPACING)), self.groups[rows]
         below, total = np.zeros((2, len(rows)))
-        for node in SCORES:
-            score = node + shift
+        for nodes in np.array_split(SCORES, min(len(rows) * len(SCORES) // CELLS_AT_ONCE + 1, len(SCORES))):
+            score = nodes[:, None] + shift
             mass = np.exp(-0.5 * score * score)
-            below += mass * self.noise.at(eta + score * spread, groups, weights).cdf(y)
-            total += mass
+            below += (mass * self.noise.at(eta + score * spread, groups, weights).cdf(y)).sum(axis=0)
+            total += mass.sum(axis=0)
         return below / total
 
     @np.errstate(all="ignore")

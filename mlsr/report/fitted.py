@@ -28,6 +28,7 @@ from mlsr.search.ranking import Candidate, Ranking, spec_for
 from mlsr.structures.tree import size
 
 KINDS = ("msr", "nlme", "rism")
+MOST_RANDOM_SLOPES, MOST_SLOPES = 20, 200
 CANDIDATE_COLUMNS = {
     "equation": str,
     "varying": str,
@@ -266,6 +267,14 @@ class Fitted:
     def rism(self) -> Self:
         """The linear mixed model on the same rows and predictors, with the noise that the user specified."""
         return self if self.kind == "rism" else self._diagnostic("rism", self._linear)
+
+    @property
+    def comparator(self) -> Self:
+        """``rism``, for a report that nobody asked to wait for it: refused where it has too many slopes to be quick."""
+        count = self.model.roles.count("search")
+        if self.kind == "msr" and count > (MOST_RANDOM_SLOPES if self.model.n_levels else MOST_SLOPES):
+            raise MlsrError(f"it would be slow with {count:,} predictors. fit.rism fits it.")
+        return self.rism
 
     def _linear(self) -> Self:
         estimate = fitting.fit_linear(self.user_spec, reml=self.estimate.reml)

@@ -177,7 +177,7 @@ def _together(canvas: Canvas, drawn: list[Variable], arms: list[Arm], rival: Fit
 def rival_of(fit: Fitted) -> Fitted | None:
     """Return the linear model to draw beside a fit, if there is one."""
     try:
-        return None if fit.kind == "rism" else fit.rism
+        return None if fit.kind == "rism" else fit.comparator
     except MlsrError:  # The summary reports why.
         return None
 

@@ -243,7 +243,7 @@ def _comparison(fit: Fitted) -> Iterator[Block]:
     name = linear_name(fit.model)
     title = f"Against {name}" + (", the model with random intercepts and slopes" if name == "RISM" else "")
     try:
-        rival = fit.rism
+        rival = fit.comparator
     except MlsrError as error:
         yield Text(title, [f"{name} is not available: {error}"])
         return

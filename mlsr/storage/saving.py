@@ -90,7 +90,7 @@ def record(fit: Fitted, rows: bool, finalists: bool = True) -> SavedFit:
     found = {}
     for name in ("icc", "mlicc", "rism"):
         with contextlib.suppress(MlsrError):
-            found[name] = getattr(fit, name)
+            found[name] = fit.comparator if name == "rism" else getattr(fit, name)
     compared = "rism" in found and fit.kind != "rism" and not rows
     return SavedFit(
         kind=fit.kind,

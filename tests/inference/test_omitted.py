@@ -74,7 +74,7 @@ def test_of_many_only_the_strongest_are_shown_and_all_are_saved(tmp_path):
     written = mlsr.nlme("y ~ a + b*t | g", table, varying="a")
     spec = specify("y ~ sr(. - age - z) | g", table.drop(columns=["arm", "batch"]))
     fit = Fit.from_estimate(spec, written.estimate)
-    fit.diagnostics.update(rism="Not needed.", mlicc=0.0)
+    assert "slow with 302 predictors" in str(fit.summary()["Against RISM"])
     shown = fit.summary()["Left out"]
     assert (len(shown.rows), shown.rows[0][0]) == (8, "x77")
     assert "8 of 301" in shown.title
