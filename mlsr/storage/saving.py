@@ -87,7 +87,7 @@ class SavedFit:
 def record(fit: Fitted, rows: bool, finalists: bool = True) -> SavedFit:
     """Gather all that predictions and the summary need, and with ``rows`` all that anything needs."""
     first, *rivals = fit.finalists if finalists else [Finalist(1.0, fit.model, fit.uncertainty)]
-    found = {}
+    found: dict[str, Any] = {}
     for name in ("icc", "mlicc", "rism"):
         with contextlib.suppress(MlsrError):
             found[name] = fit.comparator if name == "rism" else getattr(fit, name)
