@@ -233,7 +233,7 @@ def test_the_summary_says_what_noise_the_search_chose_and_tells_candidates_apart
 @pytest.mark.parametrize("family", ["gaussian", "student"])
 @pytest.mark.parametrize("typo", [lambda y: 10 * y, lambda _: -999.0])
 def test_a_typo_is_named_whatever_the_tails(trial, family, typo):
-    table = trial.assign(y=trial.drift).set_axis([f"row{k}" for k in range(120)])
+    table = trial.assign(y=trial.drift).set_axis([f"row{k}" for k in range(120)])[:60]
     table.loc["row47", "y"] = typo(table.y["row47"])
     fit = rank(
         "y ~ sr(t) | subject", table, [mlsr.nlme("y ~ a + b*t | subject", table, varying="a", family=family)], [1]

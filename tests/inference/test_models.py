@@ -177,5 +177,5 @@ def test_a_factor_of_hundreds_of_levels_is_named_predicted_and_summarised():
     assert set(fit.parameters) == {"Intercept", *(f"b_f_L{k}" for k in range(1, 300))}
     own = fit.fixef().reindex("b_f_" + table.f, fill_value=0).to_numpy()
     assert_allclose(fit.predict(table), own + fit.coef().Intercept[table.g].to_numpy())
-    assert len(fit.summary()["Fixed effects"].rows) == 300
+    assert len(fit.summary(max_groups=None)["Fixed effects"].rows) == 300
     assert fit.mlicc > 0.5
