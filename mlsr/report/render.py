@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from itertools import zip_longest
 
 WIDTH = 100
-CELL_WIDTH = 56
+CELL_WIDTH, TABLE_WIDTH = 56, 120
 # The text width of LaTeX's article class in points, and a character's rough width in each type size.
 LATEX_LINE = 345
 LATEX_SIZES = {"normalsize": 5.0, "small": 4.6, "footnotesize": 4.25, "scriptsize": 4.0, "tiny": 3.4}
@@ -90,8 +90,12 @@ class Table(_Shown):
     text_columns: int = 1
 
     def as_text(self) -> str:
-        """Render as aligned plain text."""
-        rows = [line for row in [self.header, *self.rows] for line in zip_longest(*map(_folded, row), fillvalue="")]
+        """Render as aligned plain text. Long cells are folded, the more narrowly the more of them a row has."""
+        cells = [self.header, *self.rows]
+        natural = [max(map(len, column)) + 2 for column in zip(*cells, strict=True)]
+        limits = range(CELL_WIDTH, CELL_WIDTH // 2, -1)
+        most = next((own for own in limits if sum(min(own + 2, size) for size in natural) <= TABLE_WIDTH), limits[-1])
+        rows = [line for row in cells for line in zip_longest(*(_folded(cell, most) for cell in row), fillvalue="")]
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
         pads = [str.ljust if column < self.text_columns else str.rjust for column in range(len(widths))]
         lines = ["  ".join(pad(cell, size) for pad, cell, size in zip(pads, row, widths, strict=True)) for row in rows]
@@ -209,9 +213,9 @@ class Summary(_Shown):
         raise KeyError(title)
 
 
-def _folded(cell: str) -> list[str]:
+def _folded(cell: str, width: int) -> list[str]:
     text = one_line(cell)
-    return [text] if len(text) <= CELL_WIDTH else _wrap(text, CELL_WIDTH, "")
+    return [text] if len(text) <= width else _wrap(text, width, "")
 
 
 def _wrap(text: str, width: int, indent: str) -> list[str]:

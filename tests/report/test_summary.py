@@ -165,6 +165,12 @@ def test_users_text_stays_text(name):
     assert all(parameter.isidentifier() for parameter in fit.parameters)
 
 
+def test_several_long_cells_are_folded_to_fit_a_line():
+    text = Table("t", list("abc"), [["word " * 11] * 3], 3).as_text()
+    assert text.count("word") == 33
+    assert max(map(len, text.splitlines())) <= 120
+
+
 def test_control_characters_do_not_reach_the_terminal():
     assert Table("t", ["g"], [["a\nb\x1b[2J"]]).as_text() == "t:\n g\n a b [2J"
 
