@@ -159,6 +159,9 @@ def _add_levels(parser: argparse.ArgumentParser) -> None:
 def _add_hierarchy(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("data", help=_DATA)
     parser.add_argument("--stimuli", nargs="+", required=True, metavar="COLUMN", help="the system's inputs")
+    parser.add_argument(
+        "--tier", dest="tiers", nargs="+", action="append", metavar="COLUMN", help="one tier; repeat it, earliest first"
+    )
     parser.add_argument("--group", metavar="COLUMN", help="give each equation parameters by group")
     parser.add_argument("--method", help="naive, h1 or h2 for a published method")
     _add_run_options(parser)

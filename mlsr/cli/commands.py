@@ -103,7 +103,7 @@ def hierarchy(arguments: Namespace) -> None:
     source, group = _source(arguments), set(_given(arguments, "group").values())
     stimuli = [part for name in arguments.stimuli for part in ([name] if name in source.names else name.split(","))]
     table = _table(source, Uses(named={*stimuli, *group}, labels=group, measures=set(source.names) - group))
-    result = mlsr.hierarchy(table, stimuli=stimuli, **_given(arguments, "group", "method", "seed", "n_jobs"))
+    result = mlsr.hierarchy(table, stimuli=stimuli, **_given(arguments, "tiers", "group", "method", "seed", "n_jobs"))
     _report(result, arguments)
     if arguments.dot:
         _write(arguments.dot, result.to_dot())

@@ -19,7 +19,7 @@ from mlsr.search.terms_library import sum_tree
 from mlsr.structures.tree import columns, size
 from mlsr.systems.comparison import MARGIN, inputs_of, saving, uses
 from mlsr.systems.explain import Explanation, input_cost
-from mlsr.systems.graph import on_cycles
+from mlsr.systems.graph import joined, on_cycles
 from mlsr.systems.variables import System
 
 NODE_NATS = 0.5
@@ -61,7 +61,8 @@ def settle(
 
     def is_valid(changes: dict[int, Node]) -> bool:
         changed = nodes | changes
-        return not on_cycles(inputs_of(changed)) and (shared_inputs or max(uses(changed).values(), default=0) < 2)
+        circular = on_cycles(joined(inputs_of(changed), system.earlier))
+        return not circular and (shared_inputs or max(uses(changed).values(), default=0) < 2)
 
     for changes in sorted(options, key=lambda changes: -saving(changes, nodes)):
         if saving(changes, nodes) > MARGIN and is_valid(changes):

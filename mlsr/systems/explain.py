@@ -43,6 +43,8 @@ class Observations:
         ``(n,)`` precisions, and group codes without gaps, which are all 0 for a single level.
     signals
         ``(d, n)``: the values that equations read. They differ from ``values`` once measurement error is taken out.
+    earlier
+        For each variable in a tier, those of the earlier tiers, which it may not affect.
     """
 
     values: np.ndarray
@@ -50,6 +52,7 @@ class Observations:
     group: np.ndarray
     signals: np.ndarray
     operators: tuple[str, ...]
+    earlier: dict[int, set[int]]
 
     @cached_property
     def library(self) -> Library:

@@ -30,6 +30,8 @@ class FittedSystem:
         As passed to ``hierarchy``, with the defaults filled in.
     nobs, n_dropped
         Rows used, and rows left out for a missing value.
+    tiers
+        The variables in each tier, earliest first; empty if none were given.
     """
 
     stimuli: tuple[str, ...]
@@ -41,6 +43,7 @@ class FittedSystem:
     noise: str
     nobs: int
     n_dropped: int
+    tiers: tuple[tuple[str, ...], ...]
 
     @property
     def unexplained(self) -> tuple[str, ...]:

@@ -1,6 +1,6 @@
 """Dependency graphs, given as each equation's inputs."""
 
-from collections.abc import Collection, Hashable, Mapping
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from typing import TypeVar
 
 Name = TypeVar("Name", bound=Hashable)
@@ -13,6 +13,16 @@ def downstream(inputs: Mapping[Name, Collection[Name]], start: Name) -> set[Name
         frontier = {node for node, own in inputs.items() if node not in reached and not frontier.isdisjoint(own)}
         reached |= frontier
     return reached
+
+
+def precedence(tiers: Sequence[Collection[Name]]) -> dict[Name, set[Name]]:
+    """Give each variable of a tier those of all the earlier tiers."""
+    return {node: set().union(*tiers[:position]) for position, tier in enumerate(tiers) for node in tier}
+
+
+def joined(*graphs: Mapping[Name, Collection[Name]]) -> dict[Name, set[Name]]:
+    """Lay graphs over each other. A graph respects some tiers if it has no cycle once joined with their precedence."""
+    return {node: set().union(*(each.get(node, ()) for each in graphs)) for graph in graphs for node in graph}
 
 
 def depths(inputs: Mapping[Name, Collection[Name]]) -> dict[Name, int]:

@@ -20,6 +20,7 @@ def hierarchy(
     stimuli: str | Iterable[str],
     *,
     states: str | Iterable[str] | None = None,
+    tiers: Iterable[str | Iterable[str]] | None = None,
     method: str = "shortest",
     shared_inputs: bool | None = None,
     noise: str | None = None,
@@ -43,6 +44,9 @@ def hierarchy(
         The system's inputs, which nothing in the table causes.
     states
         The variables to explain; by default every other numeric column.
+    tiers
+        Lists of variables, earliest first. No edge runs from a later tier to an earlier one, and neither does a path
+        through variables that are in no tier, except with ``naive``. A stimulus may be in a tier too.
     method : {"shortest", "naive", "h1", "h2"}
         The acyclic graph that describes the whole table most briefly, or one of Icke and Bongard's methods.
     shared_inputs
@@ -79,7 +83,7 @@ def hierarchy(
     if method != "shortest" and noise is not None:
         raise MlsrError('noise= belongs to method="shortest". Leave one of them out.')
     settings = Settings.from_keywords({"variance": "common", "operators": operators, "effort": effort, "seed": seed})
-    system = read_system(data, stimuli, states, group, weights, missing)
+    system = read_system(data, stimuli, states, tiers, group, weights, missing)
     rows = system.observations(settings.operators or DEFAULT_OPERATORS, settings.seed)
 
     with Runner(n_jobs, executor, progress) as runner, one_blas_thread():
@@ -105,4 +109,5 @@ def hierarchy(
         noise=noise_found,
         nobs=len(system.table),
         n_dropped=system.whole.n_dropped,
+        tiers=system.tiers,
     )

@@ -9,6 +9,7 @@ import pandas as pd
 
 from mlsr.parallel import Runner
 from mlsr.systems.explain import Question
+from mlsr.systems.graph import downstream, joined
 
 Answer = TypeVar("Answer")
 
@@ -29,12 +30,15 @@ class Agenda(Generic[Answer]):
         ``ask(data, question)`` searches; it must be importable.
     merit, reads
         An answer's rank, lower being better, and the variables that it uses.
+    earlier
+        The variables that each must come after.
     """
 
     ask: Callable[[Any, Question], Answer]
     merit: Callable[[Answer], Any]
     reads: Callable[[Answer], Sequence[int]]
     related: np.ndarray
+    earlier: dict[int, set[int]]
     available: set[int]
     waiting: list[int]
     runner: Runner
@@ -42,21 +46,28 @@ class Agenda(Generic[Answer]):
     def __post_init__(self) -> None:
         self._answers: dict[int, Answer] = {}
         self._current: set[int] = set()
+        self._placed: dict[int, Sequence[int]] = {}
         self._total = len(self.waiting)
 
     def next(self, data: Any) -> tuple[int, Answer]:
         """Remove and return the variable that is explained best."""
         self.runner.advance(0.5 * (1 - len(self.waiting) / self._total), "ordering the variables")
-        due = [node for node in self.waiting if node not in self._answers]
+        ready = [node for node in self.waiting if self.earlier.get(node, set()).isdisjoint(self.waiting)]
+        due = [node for node in ready if node not in self._answers]
         while True:
-            questions = [(node, tuple(sorted(self.available))) for node in due]
+            questions = [(node, tuple(sorted(self.allowed(node)))) for node in due]
             self._answers.update(zip(due, self.runner.map(self.ask, data, questions), strict=True))
             self._current.update(due)
-            best = min(self.waiting, key=lambda node: self.merit(self._answers[node]))
+            best = min(ready, key=lambda node: self.merit(self._answers[node]))
             if best in self._current:
                 self.waiting.remove(best)
+                self._placed[best] = self.reads(self._answers[best])
                 return best, self._answers.pop(best)
             due = [best]
+
+    def allowed(self, node: int) -> set[int]:
+        """Return the available variables, less those of later tiers and all that depend on them."""
+        return self.available - downstream(joined(self._placed, self.earlier), node) if self.earlier else self.available
 
     def offer(self, variable: int, withdrawn: Sequence[int] = ()) -> None:
         """Make a variable available as an input, and others no longer."""

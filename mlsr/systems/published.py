@@ -13,6 +13,7 @@ from mlsr.search.terms_fit import RESOLUTION, spread
 from mlsr.search.terms_growth import Growth
 from mlsr.structures.tree import size
 from mlsr.systems.explain import MAX_TERMS, Explanation, Observations, Question
+from mlsr.systems.graph import downstream
 from mlsr.systems.placement import Agenda, relatedness
 
 # h2 reads a Pareto front at each of these limits on an equation's nodes.
@@ -57,9 +58,9 @@ def pareto_front(split: Split, question: Question) -> Front:
 
 
 def naive(data: Observations, states: Sequence[int], seed: int, runner: Runner) -> dict[int, Explanation]:
-    """Explain each state by all other variables. The graph may have cycles."""
-    everything = range(len(data.values))
-    questions = [(state, tuple(other for other in everything if other != state)) for state in states]
+    """Explain each state by all other variables but those of later tiers. The graph may have cycles."""
+    everything = set(range(len(data.values)))
+    questions = [(state, tuple(sorted(everything - downstream(data.earlier, state)))) for state in states]
     fronts = runner.map(pareto_front, split_rows(data, seed), questions)
     return {state: front[-1].explanation for state, front in zip(states, fronts, strict=True)}
 
@@ -71,7 +72,8 @@ def hierarchical(
     split = split_rows(data, seed)
     stimuli = set(range(len(data.values))).difference(states)
     merit = _best_model if method == "h1" else _trade_off
-    agenda = Agenda(pareto_front, merit, _inputs, relatedness(data.values, data.group), stimuli, list(states), runner)
+    related = relatedness(data.values, data.group)
+    agenda = Agenda(pareto_front, merit, _inputs, related, data.earlier, stimuli, list(states), runner)
     graph = {}
     while agenda.waiting:
         state, front = agenda.next(split)

@@ -23,6 +23,8 @@ def summarise(system: FittedSystem) -> Summary:
     counts = f"stimuli {len(system.stimuli)}, states {len(system.states)}, edges {len(edges)}"
     heading = [describe_rows(system.nobs, system.n_dropped, any(fit.facts.weighted for fit in fits.values()))]
     heading.append(f"Graph: {counts}; inputs may {'' if system.shared_inputs else 'not '}be shared")
+    if system.tiers:
+        heading.append(f"Tiers: {'; then '.join(', '.join(tier) for tier in system.tiers)}")
     if fits and (levels := next(iter(fits.values())).model.encoder.levels):
         groups = ", ".join(f"{level.name} ({len(level.values)})" for level in levels)
         heading.append(f"Groups: {groups}; a letter is a parameter that differs between them")

@@ -19,7 +19,7 @@ from mlsr.storage import envelope, saving
 from mlsr.storage.consistency import require
 from mlsr.systems import drawing, report
 from mlsr.systems.fitted import FittedSystem
-from mlsr.systems.graph import depths, on_cycles
+from mlsr.systems.graph import depths, on_cycles, precedence
 from mlsr.systems.report import METHODS
 from mlsr.systems.saving import SavedHierarchy
 
@@ -133,4 +133,8 @@ def restore_hierarchy(saved: SavedHierarchy) -> Hierarchy:
     require(found.nobs > 0 and found.n_dropped >= 0, "the rows do not add up")
     require(len(names) == len(set(names)) > len(found.stimuli), "the variables need one role each")
     require(all(set(own) <= set(names) for own in found.inputs.values()), "an equation reads an unknown variable")
+    listed, earlier = [name for tier in found.tiers for name in tier], precedence(found.tiers)
+    require(len(listed) == len(set(listed).intersection(names)), "the tiers need known variables, each once")
+    backward = any(state in earlier.get(source, ()) for state, own in found.inputs.items() for source in own)
+    require(not backward, "an edge runs against the tiers")
     return found

@@ -18,3 +18,4 @@ class SavedHierarchy:
     noise: str
     nobs: int
     n_dropped: int
+    tiers: tuple[tuple[str, ...], ...] = ()

@@ -11,7 +11,7 @@ from mlsr.parallel import Runner
 from mlsr.search.terms_fit import RESOLUTION
 from mlsr.systems.comparison import MARGIN, count_edges, inputs_of, saving, total_score, uses
 from mlsr.systems.explain import Explanation, Observations, Question, explain, sketch
-from mlsr.systems.graph import depths, downstream
+from mlsr.systems.graph import depths, downstream, joined
 from mlsr.systems.placement import Agenda, relatedness
 
 Graph = dict[int, Explanation]
@@ -58,10 +58,11 @@ class GraphSearch:
         """Find the graph."""
         stimuli = set(range(len(self.data.values))).difference(self.states)
         related = relatedness(self.data.values, self.data.group)
-        agenda = Agenda(sketch, _readiness, attrgetter("inputs"), related, stimuli, list(self.states), self.runner)
+        earlier, waiting = self.data.earlier, list(self.states)
+        agenda = Agenda(sketch, _readiness, attrgetter("inputs"), related, earlier, stimuli, waiting, self.runner)
         while agenda.waiting:
             state, _ = agenda.next(self.data)
-            self._adopt({state: self._ask(state, agenda.available)})
+            self._adopt({state: self._ask(state, agenda.available & self._allowed(state, self.graph))})
             agenda.offer(state)
         self._improve()
         return self
@@ -127,7 +128,7 @@ class GraphSearch:
     def _allowed(self, state: int, graph: Graph) -> set[int]:
         """Return the variables that a state may read, given the other equations."""
         others = {node: each for node, each in graph.items() if node != state}
-        barred = downstream(inputs_of(others), state)
+        barred = downstream(joined(inputs_of(others), self.data.earlier), state)
         return set(range(len(self.data.values))).difference(barred, () if self.shared_inputs else uses(others))
 
     def _improve(self) -> None:

@@ -1,18 +1,19 @@
 """A table read as a system: its variables, which of them are stimuli, and its groups."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from mlsr.control import check_names
+from mlsr.control import check_names, suggest
 from mlsr.errors import DataError, MlsrError
 from mlsr.formula import ModelSpec, as_frame, build_spec, quote
 from mlsr.formula.table import column, kind_of, mostly_numbers, n_rows, numbers, spells_numbers
 from mlsr.search.terms import sample_rows
 from mlsr.systems.explain import Observations
+from mlsr.systems.graph import precedence
 
 MIN_ROWS = 20
 MAX_VARIABLES = 200
@@ -27,6 +28,8 @@ class System:
     ----------
     names, states
         The variables in the table's order, and the positions of those that are not stimuli.
+    tiers
+        The names in each tier, earliest first.
     table
         Those rows, with the variables as floats, and the columns of the levels and the weights.
     weights
@@ -37,10 +40,16 @@ class System:
 
     names: tuple[str, ...]
     states: tuple[int, ...]
+    tiers: tuple[tuple[str, ...], ...]
     levels: tuple[str, ...]
     table: pd.DataFrame
     weights: Any
     whole: ModelSpec
+
+    @property
+    def earlier(self) -> dict[int, set[int]]:
+        """For each variable in a tier, those of the earlier tiers."""
+        return precedence([[*map(self.names.index, tier)] for tier in self.tiers])
 
     def values(self) -> np.ndarray:
         """Return the variables, ``(d, n)``."""
@@ -52,7 +61,7 @@ class System:
         rows = sample_rows(self.whole.weights, codes, ROWS_FOR_GRAPH, seed)
         values = np.ascontiguousarray(self.values()[:, rows])
         group = np.unique(codes[rows], return_inverse=True)[1]
-        return Observations(values, self.whole.weights[rows], group, values, operators)
+        return Observations(values, self.whole.weights[rows], group, values, operators, self.earlier)
 
     def spec(self, state: int, inputs: Sequence[int]) -> ModelSpec:
         """Specify one state's equation; its column ``j`` is ``inputs[j]``."""
@@ -61,7 +70,7 @@ class System:
         return replace(spec, positions=self.whole.positions, n_dropped=self.whole.n_dropped)
 
 
-def read_system(data: Any, stimuli: Any, states: Any, group: Any, weights: Any, missing: str) -> System:
+def read_system(data: Any, stimuli: Any, states: Any, tiers: Any, group: Any, weights: Any, missing: str) -> System:
     """Check a table and the roles of its columns. The arguments are those of ``hierarchy``."""
     frame = as_frame(data)
     stimuli = check_names("stimuli", stimuli)
@@ -76,6 +85,7 @@ def read_system(data: Any, stimuli: Any, states: Any, group: Any, weights: Any, 
     _check_roles(stimuli, states, aside)
 
     names = tuple(name for name in frame.columns if name in {*stimuli, *states})
+    tiers = _read_tiers(tiers, names)
     remedy = "A system's variables are numeric: recode it, leave it out, or pass it as group=."
     variables = pd.DataFrame({name: numbers(frame[name], remedy) for name in names}, index=frame.index)
     table = pd.concat([variables, frame[list(dict.fromkeys(aside))]], axis=1)
@@ -85,7 +95,25 @@ def read_system(data: Any, stimuli: Any, states: Any, group: Any, weights: Any, 
     _check_variables(table[list(names)])
     positions = tuple(position for position, name in enumerate(names) if name in states)
     own_weights = weights if weights is None or isinstance(weights, str) else whole.weights
-    return System(names, positions, levels, table, own_weights, whole)
+    return System(names, positions, tiers, levels, table, own_weights, whole)
+
+
+def _read_tiers(tiers: Any, names: Sequence[str]) -> tuple[tuple[str, ...], ...]:
+    if tiers is None:
+        return ()
+    ordered = isinstance(tiers, Iterable) and not isinstance(tiers, str | Set | Mapping)
+    found = tuple(check_names("Each tier", tier) for tier in tiers) if ordered else ()
+    if len(found) < 2 or not all(found):
+        raise MlsrError(
+            f'tiers= takes two or more lists of names, earliest first, such as [["pre"], ["post"]]; got {tiers!r}.'
+        )
+    listed = [name for tier in found for name in tier]
+    for name in listed:
+        if name not in names:
+            raise MlsrError(f"tiers= takes stimuli and states, and {name!r} is neither. {suggest(name, names)}")
+        if listed.count(name) > 1:
+            raise MlsrError(f"{name!r} is in more than one tier. Keep it in one, or in none to leave its place open.")
+    return tuple(tuple(name for name in names if name in tier) for tier in found)
 
 
 def _formula(response: str, inside: str, levels: Sequence[str]) -> str:
