@@ -17,33 +17,48 @@ from mlsr.search.terms import tail_weights
 from mlsr.search.terms_fit import RESOLUTION, spread
 from mlsr.search.terms_library import sum_tree
 from mlsr.structures.tree import columns, size
-from mlsr.systems.comparison import MARGIN, inputs_of, saving, uses
-from mlsr.systems.explain import Explanation, input_cost
+from mlsr.systems.comparison import compare, inputs_of, lost_edges, uses
+from mlsr.systems.explain import Explanation, Observations, input_cost
 from mlsr.systems.graph import joined, on_cycles
+from mlsr.systems.scatter import Scatter
 from mlsr.systems.variables import System
 
 NODE_NATS = 0.5
 # A series in place of a law must cut the error by about this share.
 SERIES_HANDICAP = 0.2
-# Descriptions that differ by fewer nats than this cannot be told apart.
-TIE = 2.0
 
 Graph = Mapping[int, Explanation]
 
 
 @dataclass(frozen=True)
 class Node:
-    """A state's final equation, with the fields that ``saving`` compares. An unexplained state has no fit."""
+    """A state's final equation, with the sum that led to it. An unexplained state has no fit."""
 
     fit: Fit | None
     inputs: tuple[int, ...]
     length: float
-    score: float
+    scatter: Scatter
     exact: bool
+    explanation: Explanation
+
+    @property
+    def score(self) -> float:
+        """The whole description length."""
+        return self.scatter.misfit + self.length
+
+    def slopes(self, data: Observations) -> np.ndarray:
+        """Return the sum's derivatives, which follow those of any law that replaced it."""
+        return self.explanation.slopes(data)
 
 
 def settle(
-    system: System, graph: Graph, rivals: Sequence[Graph], settings: Settings, shared_inputs: bool, runner: Runner
+    system: System,
+    data: Observations,
+    graph: Graph,
+    rivals: Sequence[Graph],
+    settings: Settings,
+    shared_inputs: bool,
+    runner: Runner,
 ) -> tuple[dict[int, Node], set[tuple[int, int]]]:
     """Fit every equation, and adopt the rival changes that then prove shorter.
 
@@ -64,18 +79,29 @@ def settle(
         circular = on_cycles(joined(inputs_of(changed), system.earlier))
         return not circular and (shared_inputs or max(uses(changed).values(), default=0) < 2)
 
-    for changes in sorted(options, key=lambda changes: -saving(changes, nodes)):
-        if saving(changes, nodes) > MARGIN and is_valid(changes):
+    for changes in sorted(options, key=lambda changes: -compare(changes, nodes, data).saving):
+        if compare(changes, nodes, data).is_better and is_valid(changes):
             options.append({state: nodes[state] for state in changes})
             nodes.update(changes)
-    close = [changes for changes in options if saving(changes, nodes) > -TIE and is_valid(changes)]
-    doubtful = {
-        (source, state)
-        for changes in close
-        for state, rival in changes.items()
-        for source in set(nodes[state].inputs).difference(rival.inputs)
-    }
-    return nodes, doubtful
+    close = [changes for changes in options if compare(changes, nodes, data).is_open and is_valid(changes)]
+    return nodes, set().union(*(lost_edges(changes, nodes) for changes in close), _recodings(data, inputs_of(nodes)))
+
+
+def _recodings(data: Observations, inputs: Mapping[int, tuple[int, ...]]) -> set[tuple[int, int]]:
+    """Find the edges among an unexplained state and the states that put the rows in the same order, or its reverse.
+
+    Each of them is an invertible function of any other, whether or not a short equation says so.
+    """
+    found = set()
+    for root in (node for node, own in inputs.items() if not own):
+        steps = np.diff(data.values[:, np.argsort(data.values[root])])
+        signs = np.sign(steps) * np.sign(steps.sum(axis=1, keepdims=True))
+        twins = set(np.flatnonzero((signs == signs[root]).all(axis=1)).tolist())
+        edges = {(source, node) for node in twins.intersection(inputs) for source in twins.intersection(inputs[node])}
+        found |= {
+            (source, node) for source, node in edges if source in inputs and source not in data.earlier.get(node, ())
+        }
+    return found
 
 
 def _final_node(shared: tuple[System, Settings], task: tuple[int, Explanation]) -> Node:
@@ -91,7 +117,7 @@ def _final_node(shared: tuple[System, Settings], task: tuple[int, Explanation]) 
         ranking = search(spec, room, Runner(1))
     except MlsrError:  # No law passed the search's guards, as can happen near a ratio's pole. The sum stands.
         return best
-    law = _node(system, Fit.from_ranking(spec, ranking, room, reserved=system.table.columns), inputs)
+    law = _node(system, Fit.from_ranking(spec, ranking, room, reserved=system.table.columns), inputs, explanation)
     return law if law.score < best.score + explanation.is_series * SERIES_HANDICAP * len(spec.y) else best
 
 
@@ -105,7 +131,9 @@ def _fitted_sum(
         varying = [k - first for k in range(first, len(terms)) if k not in common]
         random = [term for level in range(len(spec.levels)) for term in terms_at(level, varying, False)]
         estimate = fitting.fit_structure(spec, sum_tree(terms[first:]), random)[0]
-        return _node(system, Fit.from_estimate(spec, estimate, "msr", settings, system.table.columns), inputs)
+        return _node(
+            system, Fit.from_estimate(spec, estimate, "msr", settings, system.table.columns), inputs, explanation
+        )
 
     first, common, best = 0, set[int](), fitted(0, set())
     if explanation.terms and (smaller := fitted(1, common)).score < best.score:
@@ -116,7 +144,7 @@ def _fitted_sum(
     return best
 
 
-def _node(system: System, fit: Fit, offered: tuple[int, ...]) -> Node:
+def _node(system: System, fit: Fit, offered: tuple[int, ...], explanation: Explanation) -> Node:
     spec, estimate = fit.spec, fit.estimate
     n, floor = len(spec.y), RESOLUTION * spread(spec.y)
     inputs = tuple(offered[column] for column in sorted(columns(estimate.tree)))
@@ -125,4 +153,5 @@ def _node(system: System, fit: Fit, offered: tuple[int, ...]) -> Node:
     exact = np.average(fit.resid.to_numpy() ** 2, weights=tail_weights(spec.y)) < floor**2
     # Rounding decides the likelihood of an exact equation, so all of them get that of errors at the resolution.
     misfit = 0.5 * n * np.log(2 * np.pi * floor**2) if exact else -estimate.llf
-    return Node(fit if inputs else None, inputs, float(length), float(misfit + length), bool(exact))
+    scatter = Scatter(spec.y, fit.resid.to_numpy() * np.sqrt(spec.weights), float(misfit))
+    return Node(fit if inputs else None, inputs, float(length), scatter, bool(exact), explanation)

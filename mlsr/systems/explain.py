@@ -9,11 +9,12 @@ import numpy as np
 
 from mlsr.blas import one_blas_thread
 from mlsr.search.terms import tail_weights
-from mlsr.search.terms_fit import RESOLUTION, Regression, Solution, spread
+from mlsr.search.terms_fit import RESOLUTION, Regression, Solution
 from mlsr.search.terms_growth import Growth
 from mlsr.search.terms_library import Library, Term, build_library, columns_of, sum_tree
 from mlsr.structures.program import evaluate, slopes
 from mlsr.structures.tree import Tree
+from mlsr.systems.scatter import Scatter
 
 MAX_TERMS = 8
 # Errors count as heavy-tailed when capping the largest takes this share off their mean square.
@@ -82,8 +83,8 @@ class Explanation:
     ----------
     terms, coefficients
         The terms beside the intercept, and ``(n_groups, 1 + len(terms))`` or one row for all groups.
-    misfit, length
-        Nats to describe the variable given the equation, and to describe the equation.
+    scatter, length
+        The errors, and the nats to describe the equation.
     error
         The residuals' root mean square, as a share of the variable's interquartile range.
     exact
@@ -92,17 +93,19 @@ class Explanation:
 
     terms: tuple[Term, ...]
     coefficients: np.ndarray
-    misfit: float
+    scatter: Scatter
     length: float
     error: float
     exact: bool
 
     @classmethod
-    def of(cls, regression: Regression, solution: Solution) -> "Explanation":
-        """Keep what matters of a solution, with a misfit that compares between different weights."""
-        misfit = float(solution.misfit - np.log(regression.root).sum())
+    def of(cls, data: Observations, target: int, regression: Regression, solution: Solution) -> "Explanation":
+        """Keep what matters of a solution, with a misfit that compares between different weights and variables."""
+        misfit = float(solution.misfit + np.log(regression.scale / regression.root).sum())
+        damping = regression.root / np.sqrt(data.weights)
+        scatter = Scatter(data.values[target], solution.residual * regression.scale / damping, misfit, damping)
         length, exact = float(solution.length), solution.error < regression.resolution
-        return cls(solution.terms, regression.coefficients(solution), misfit, length, solution.error, exact)
+        return cls(solution.terms, regression.coefficients(solution), scatter, length, solution.error, exact)
 
     @cached_property
     def inputs(self) -> tuple[int, ...]:
@@ -117,7 +120,7 @@ class Explanation:
     @property
     def score(self) -> float:
         """The whole description length."""
-        return self.misfit + self.length
+        return self.scatter.misfit + self.length
 
     @property
     def is_series(self) -> bool:
@@ -138,11 +141,9 @@ class Explanation:
         """Evaluate the equation on each row."""
         return evaluate(self.tree, data.signals, self.coefficients, self._codes(data))
 
-    def log_stretch(self, data: Observations, target: int, source: int) -> float:
-        """Add up the log of the equation's slope in one input, with both variables in units of their spread."""
-        slope = slopes(self.tree, data.signals, self.coefficients, self._codes(data))[source]
-        stretch = np.abs(slope) * spread(data.values[source]) / spread(data.values[target])
-        return float(np.log(np.maximum(stretch, RESOLUTION)).sum())
+    def slopes(self, data: Observations) -> np.ndarray:
+        """Return the equation's derivative in each variable, ``(d, n)``."""
+        return slopes(self.tree, data.signals, self.coefficients, self._codes(data))
 
     def _codes(self, data: Observations) -> np.ndarray:
         return data.group * (len(self.coefficients) > 1)
@@ -155,7 +156,7 @@ Question = tuple[int, tuple[int, ...]]  # a variable, and those that may explain
 def sketch(data: Observations, question: Question) -> Explanation:
     """Find a good equation quickly."""
     regression = data.regression(*question)
-    return Explanation.of(regression, Growth(regression, MAX_TERMS).run(exchange=False)[-1])
+    return Explanation.of(data, question[0], regression, Growth(regression, MAX_TERMS).run(exchange=False)[-1])
 
 
 @one_blas_thread()
@@ -191,4 +192,4 @@ def _robust_sum(data: Observations, question: Question, resolution: float) -> Ex
             )
             best = regression.solve(best.terms, best)
         best = Growth(regression, MAX_TERMS).run()[-1]
-    return Explanation.of(regression, best)
+    return Explanation.of(data, question[0], regression, best)

@@ -11,7 +11,7 @@ from mlsr.systems import published
 from mlsr.systems.equations import settle
 from mlsr.systems.report import METHODS
 from mlsr.systems.result import NOISES, Hierarchy
-from mlsr.systems.shortest import shortest_graph
+from mlsr.systems.shortest import Graph, shortest_graph
 from mlsr.systems.variables import read_system
 
 
@@ -87,17 +87,19 @@ def hierarchy(
     rows = system.observations(settings.operators or DEFAULT_OPERATORS, settings.seed)
 
     with Runner(n_jobs, executor, progress) as runner, one_blas_thread():
-        rivals, noise_found = [], "process"
+        doubtful, rivals, noise_found = set[tuple[int, int]](), list[Graph](), "process"
         if method == "shortest":
             found = shortest_graph(rows, system.states, shared, noise, runner)
-            graph, rivals, noise_found = found.graph, found.rivals(), "measurement" if found.denoise else "process"
+            graph, noise_found = found.graph, "measurement" if found.denoise else "process"
+            doubtful, rivals = found.rivals()
         elif method == "naive":
             graph = published.naive(rows, system.states, settings.seed, runner)
         else:
             graph = published.hierarchical(rows, system.states, method, shared, settings.seed, runner)
-        nodes, doubtful = settle(system, graph, rivals, settings, shared, runner)
+        nodes, close = settle(system, rows, graph, rivals, settings, shared, runner)
 
     names = system.names
+    doubtful = {(source, target) for source, target in doubtful | close if source in nodes[target].inputs}
     fits = {names[state]: nodes[state].fit for state in system.states}
     return Hierarchy(
         stimuli=tuple(name for name in names if name not in fits),

@@ -47,7 +47,8 @@ def pareto_front(split: Split, question: Question) -> Front:
     regression = training.regression(*question)
     y = validation.values[question[0]]
     weights = validation.weights * tail_weights(y)
-    explanations = [Explanation.of(regression, solution) for solution in Growth(regression, MAX_TERMS).run()]
+    solutions = Growth(regression, MAX_TERMS).run()
+    explanations = [Explanation.of(training, question[0], regression, solution) for solution in solutions]
     front: Front = []
     for explanation in sorted(explanations, key=lambda each: size(each.tree)):
         with np.errstate(all="ignore"):

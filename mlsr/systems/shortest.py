@@ -1,29 +1,28 @@
 """The default method: the acyclic graph whose equations describe the whole table most briefly."""
 
+from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from itertools import chain
+from itertools import chain, takewhile
 from operator import attrgetter
 
 import numpy as np
 
 from mlsr.parallel import Runner
 from mlsr.search.terms_fit import RESOLUTION
-from mlsr.systems.comparison import MARGIN, count_edges, inputs_of, saving, total_score, uses
+from mlsr.systems.comparison import MARGIN, Verdict, compare, count_edges, inputs_of, lost_edges, uses
 from mlsr.systems.explain import Explanation, Observations, Question, explain, sketch
 from mlsr.systems.graph import depths, downstream, joined
 from mlsr.systems.placement import Agenda, relatedness
 
 Graph = dict[int, Explanation]
+Edge = tuple[int, int]
 
 MAX_SWEEPS = 8
-MAX_CHAIN = 3
 # A graph that is longer by fewer nats than this may yet win, once its series are replaced by laws.
 CLOSE = 80.0
 # Nats that fitted inputs must save in some equation before a second search on them is worth its time.
 HINT = 5.0
-# Nats a row beyond which a difference in fit is more than two approximations of one relation would show.
-DECISIVE = 0.5
 # In the first ordering, this many nats of length weigh as much as a factor e in error: a variable then comes
 # before one that adds to it, though both are fitted about equally well.
 LENGTH_PER_ERROR = 50.0
@@ -36,7 +35,7 @@ def shortest_graph(
     search = GraphSearch(data, states, runner, denoise=noise == "measurement").run()
     if noise is None and search.suggests_measurement_error():
         rival = GraphSearch(data, states, runner, denoise=True).run()
-        search = rival if total_score(rival.graph.values()) < total_score(search.graph.values()) - MARGIN else search
+        search = rival if rival.score < search.score - MARGIN else search
     if not shared_inputs:
         search.separate_inputs()
     return search
@@ -86,20 +85,33 @@ class GraphSearch:
             self._adopt(without)
         self._improve()
 
-    def rivals(self) -> list[Graph]:
-        """List the changes, with an edge turned or taken from another source, that describe the table about as well."""
-        found: list[Graph] = []
-        for source, target in self._edges():
-            if source in self.graph and not self.denoise:
-                found += self._reversals({}, source, target, 1)
+    @property
+    def score(self) -> float:
+        """The length of the whole description."""
+        return sum(each.score for each in self.graph.values())
+
+    def rivals(self) -> tuple[set[Edge], list[Graph]]:
+        """Try the graph with edges turned, or taken from another source.
+
+        Returns
+        -------
+        The edges that a graph as good does without, and the changes that cannot be judged until their series are
+        replaced by laws.
+        """
+        tried = list(self._turned())
+        for source, target in _edges(self.graph):
             if self._has_stand_in(source, target):
-                found.append({target: self._ask(target, self._allowed(target, self.graph) - {source})})
-        return [
-            changes
-            for changes in found
-            if count_edges(changes.values()) <= count_edges(self.graph[node] for node in changes)
-            and self._saving(changes) > -CLOSE
-        ]
+                changes = {target: self._ask(target, self._allowed(target, self.graph) - {source})}
+                tried.append((changes, compare(changes, self.graph, self.data)))
+        doubtful: set[Edge] = set()
+        pending = []
+        for changes, verdict in tried:
+            final = self.denoise or all(own[node].is_final for own in (changes, self.graph) for node in changes)
+            if not final and (verdict.is_open or (verdict.saving > -CLOSE and self._is_as_sparse(changes))):
+                pending.append(changes)
+            elif verdict.is_open:
+                doubtful |= lost_edges(changes, self.graph)
+        return doubtful, pending
 
     def _has_stand_in(self, source: int, target: int) -> bool:
         """Tell whether another variable could hold what a source does. In a branching tree none can."""
@@ -109,9 +121,6 @@ class GraphSearch:
         if any(counts[node] > 1 for node in (*own, *chain(*upstream))):
             return True
         return source in self.graph and len(self.graph[source].inputs) == 1
-
-    def _edges(self) -> list[tuple[int, int]]:
-        return [(source, target) for target in self.states for source in self.graph[target].inputs]
 
     def _ask(self, state: int, allowed: Iterable[int]) -> Explanation:
         question = state, tuple(sorted(allowed))
@@ -136,8 +145,8 @@ class GraphSearch:
             self.runner.advance(0.5 + 0.2 * sweep / MAX_SWEEPS, "revising the graph")
             # Long equations go first: they are the ones that spell out what another variable already holds.
             changed = [self._refit(state) for state in sorted(self.states, key=lambda s: -self.graph[s].length)]
-            changed += [self._reverse(source, target) for source, target in self._edges() if source in self.graph]
-            if not any(changed) and not any([self._lower(*edge) for edge in self._edges()]):
+            changed += takewhile(bool, (self._turn() for _ in self.states))
+            if not any(changed) and not any([self._lower(*edge) for edge in _edges(self.graph)]):
                 break
 
     def _lower(self, source: int, target: int) -> bool:
@@ -159,39 +168,54 @@ class GraphSearch:
             self._adopt({state: new})
         return better
 
-    def _reverse(self, source: int, target: int) -> bool:
-        """Turn an edge round if that shortens the description."""
-        if self.denoise or source not in self.graph[target].inputs:
-            return False
-        for changes in self._reversals({}, source, target, MAX_CHAIN):
-            if self._saving(changes) > MARGIN:
-                self._adopt(changes)
-                return True
-        return False
+    def _turn(self) -> bool:
+        """Turn some edges round, if that shortens the description."""
+        found = None if self.denoise else next((each for each, verdict in self._turned() if verdict.is_better), None)
+        if found:
+            self._adopt(found)
+        return bool(found)
 
-    def _saving(self, changes: Graph) -> float:
-        """Return the nats that some changes save.
+    def _turned(self) -> Iterator[tuple[Graph, Verdict]]:
+        """Yield the changes that turn one edge, and then those that go on from there to turn the edges beside it.
 
-        Where exact equations are turned round, ``saving`` looks at lengths only. The others must still fit about as
-        well, once the change of variable is allowed for: a ratio that no sum can fit is not thereby an input.
+        Graphs that fit alike are joined by single reversals (Chickering 1995), but there may be factorially many.
+        So the walk goes on only from the first of them that turns each edge, and from the first other graph that
+        does so without more edges.
         """
-        old = {node: self.graph[node] for node in changes}
-        if not 0 < sum(each.exact for each in old.values()) == sum(each.exact for each in changes.values()):
-            return saving(changes, old)
-        gain = sum(each.misfit for each in old.values() if not each.exact)
-        gain -= sum(each.misfit for each in changes.values() if not each.exact)
-        solved = {node for node in changes if changes[node].exact and not old[node].exact}
-        for node in changes:
-            if old[node].exact and not changes[node].exact and (own := solved.intersection(old[node].inputs)):
-                gain += old[node].log_stretch(self.data, node, min(own))
-        return gain if abs(gain) > DECISIVE * len(self.data.group) else saving(changes, old)
+        queue: deque[Graph] = deque([{}])
+        tied = {(target, source) for source, target in _edges(self.graph)}
+        passed = set(tied)
+        while queue:
+            earlier = queue.popleft()
+            graph = self.graph | earlier
+            for edge in _edges(graph):
+                if edge in tied or (earlier and earlier.keys().isdisjoint(edge)) or not self._may_turn(graph, *edge):
+                    continue
+                changes = earlier | self._reversal(graph, *edge)
+                verdict = compare(changes, self.graph, self.data)
+                yield changes, verdict
+                if verdict.is_open or (edge not in passed and self._is_as_sparse(changes)):
+                    (tied if verdict.is_open else passed).add(edge)
+                    queue.append(changes)
 
-    def _reversals(self, earlier: Graph, source: int, target: int, steps: int) -> Iterator[Graph]:
-        """Yield the changes that put a source after its target, and then those that go on down the chain."""
-        graph = self.graph | earlier
+    def _is_as_sparse(self, changes: Graph) -> bool:
+        return count_edges(changes.values()) <= count_edges(self.graph[node] for node in changes)
+
+    def _may_turn(self, graph: Graph, source: int, target: int) -> bool:
+        if source not in graph or source in self.data.earlier.get(target, ()):
+            return False
+        # An unexplained state keeps its measurement error, and the fitted values of its readers would give that away.
+        return not self.denoise or all(
+            source not in downstream(inputs_of(graph), node) for node in graph if not graph[node].inputs
+        )
+
+    def _reversal(self, graph: Graph, source: int, target: int) -> Graph:
+        """Return the changes that put a source after its target. Either may take over the other's inputs."""
         inputs = inputs_of(graph)
+        order = joined(inputs, self.data.earlier)
         # Every path from the source to the target has to be cut, so all the source's readers on them are refitted.
-        readers = [node for node in depths(inputs) if source in inputs[node] and target in downstream(inputs, node)]
+        readers = [node for node in inputs if source in inputs[node] and target in downstream(order, node)]
+        readers.sort(key=lambda node: -len(downstream(order, node)))
         nearby = {each for node in (source, *readers) for each in (node, *inputs[node])}
         rest = {node: each for node, each in graph.items() if node != source and node not in readers}
         changes: Graph = {}
@@ -200,12 +224,11 @@ class GraphSearch:
             for later in queue[position + 1 :]:
                 allowed -= downstream(inputs_of(rest), later)
             changes[node] = self._ask(node, allowed)
-        changes = earlier | changes
-        yield changes
-        if steps > 1 and count_edges(changes.values()) <= count_edges(self.graph[node] for node in changes):
-            for reader, own in inputs.items():
-                if target in own and reader not in changes:
-                    yield from self._reversals(changes, target, reader, steps - 1)
+        return changes
+
+
+def _edges(graph: Graph) -> list[Edge]:
+    return [(source, target) for target in sorted(graph) for source in graph[target].inputs]
 
 
 def _readiness(explanation: Explanation) -> float:
