@@ -9,7 +9,7 @@ from mlsr.blas import one_blas_thread
 from mlsr.control import DEFAULT_OPERATORS
 from mlsr.search.terms_fit import Regression, Solution, spread
 from mlsr.search.terms_growth import Growth
-from mlsr.search.terms_library import Library, build_library, columns_of, sum_tree
+from mlsr.search.terms_library import Library, build_library, column_cost, columns_of, sum_tree
 from mlsr.structures.tree import Tree
 
 MAX_ROWS = 6000
@@ -75,7 +75,7 @@ def grow_terms(
     rows = sample_rows(weights, group)
     library = build_library(x[:, rows], columns, operators)
     codes = None if group is None else group[rows]
-    regression = Regression(library, y[rows], weights[rows] * tail_weights(y[rows]), codes, _column_cost(columns))
+    regression = Regression(library, y[rows], weights[rows] * tail_weights(y[rows]), codes, column_cost(len(columns)))
     return [
         TermSum(sum_tree(((), *solution.terms)), columns_of(solution.terms), float(solution.score))
         for solution in Growth(regression, max_terms).run()
@@ -109,7 +109,7 @@ def relevant_columns(
     # A strong column can use up every term, so the rest get another turn at what it leaves.
     while len(chosen) < limit:
         rest = library.restrict([column for column in columns if column not in chosen])
-        regression, best, crowded = _evened_search(rest, response, precision, codes, _column_cost(columns))
+        regression, best, crowded = _evened_search(rest, response, precision, codes, column_cost(len(columns)))
         chosen += _by_importance(regression, best)
         if not crowded or not best.terms:
             break
@@ -118,7 +118,7 @@ def relevant_columns(
 
 
 def _evened_search(
-    library: Library, y: np.ndarray, weights: np.ndarray, group: np.ndarray | None, column_cost: float
+    library: Library, y: np.ndarray, weights: np.ndarray, group: np.ndarray | None, naming: float
 ) -> tuple[Regression, Solution, bool]:
     """Grow a sum, and tell whether it ran out of terms.
 
@@ -126,12 +126,12 @@ def _evened_search(
     """
     weights = weights * tail_weights(_within_groups(y, group) * weights**0.5)
     for _ in range(2):
-        best = Growth(Regression(library, y, weights, group, column_cost), RELEVANCE_TERMS).run(exchange=False)[-1]
+        best = Growth(Regression(library, y, weights, group, naming), RELEVANCE_TERMS).run(exchange=False)[-1]
         evening = _even_weights(best.residual, group)
         weights = weights * evening
         if np.std(np.log(evening)) < UNEVEN:
             break
-    regression = Regression(library, y, weights, group, column_cost)
+    regression = Regression(library, y, weights, group, naming)
     pruned = Growth(regression, RELEVANCE_TERMS).prune(regression.solve(best.terms, best))
     return regression, pruned, len(best.terms) >= RELEVANCE_TERMS - 2
 
@@ -153,10 +153,6 @@ def sample_rows(weights: np.ndarray, group: np.ndarray | None, limit: int = MAX_
 def tail_weights(y: np.ndarray) -> np.ndarray:
     """Return weights that keep the few huge values of a ratio from deciding a fit."""
     return np.maximum(np.abs(y - np.median(y)) / (TAIL * spread(y)), 1.0) ** -2
-
-
-def _column_cost(columns: Sequence[int]) -> float:
-    return float(np.log(max(len(columns), 1))) + 1.0
 
 
 def _within_groups(y: np.ndarray, group: np.ndarray | None) -> np.ndarray:

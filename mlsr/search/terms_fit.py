@@ -15,12 +15,11 @@ from mlsr.fitting.mixed import Mixing, solve_with_work
 from mlsr.fitting.mixed import Solution as MixedSolution
 from mlsr.fitting.sample import Sample, Scales, nest
 from mlsr.model.families import FAMILIES
-from mlsr.search.terms_library import Library, Term, columns_of, factor_cost
+from mlsr.search.terms_library import Library, Term, columns_of, term_cost
+from mlsr.structures.prior import occam
 
 # Errors below this share of the response's spread count as none, so that exact fits are ranked by length alone.
 RESOLUTION = 1e-5
-# Charged for each term, beyond its coefficient and factors: it was picked from many on the same columns.
-TERM_NATS = 1.5
 RIDGE = 1e-13
 _SCHEDULE = Schedule(WARM, iterations=1, steps=12, tolerance=2.0, detailed=True)
 
@@ -101,7 +100,6 @@ class Regression:
         self.starts = np.zeros(1, int) if group is None else np.flatnonzero(np.diff(group, prepend=group[0] - 1))
         self.sizes = np.diff(self.starts, append=self.n)
         self.grouped = 1 < len(self.starts) < self.n
-        self.term_cost = 0.5 * np.log(self.n) + TERM_NATS + self.grouped
         self._position = {factor: i for i, factor in enumerate(library.factors)}
         self._vectors: dict[Term, np.ndarray] = {(): self.root}
         self._standards: dict[Term, tuple[float, float]] = {}
@@ -132,17 +130,22 @@ class Regression:
         slopes = solution.coefficients[:, 1:] * stretches * self.scale
         return np.column_stack([self.mean + solution.coefficients[:, 0] * self.scale - slopes @ means, slopes / units])
 
-    def length(self, terms: tuple[Term, ...]) -> float:
-        """Return the nats that it takes to describe a sum."""
-        shapes = sum(factor_cost(factor) for term in terms for factor in term)
-        return self.term_cost * len(terms) + shapes + self.column_cost * len(columns_of(terms))
+    def _length(self, terms: tuple[Term, ...], squares: float) -> float:
+        """Return the nats for a sum's structure, and the Occam terms of its coefficients and their variances.
+
+        A coefficient's natural size is that at which its term would explain all that the intercept leaves.
+        """
+        if not terms:
+            return 0.0
+        total = self.n * self.solve(()).error ** 2
+        estimates = occam(self.n * total / squares) + self.grouped * occam(len(self.starts))
+        return len(terms) * estimates / 2 + sum(map(term_cost, terms)) + self.column_cost * len(columns_of(terms))
 
     def lengths_without(self, terms: tuple[Term, ...]) -> np.ndarray:
-        """Return the change in length, which is negative, from dropping each term of a sum."""
+        """Return the change in the structure's cost, which is negative, from dropping each term of a sum."""
         readers = Counter(column for term in terms for column in dict(term))
         alone = [sum(readers[column] == 1 for column in dict(term)) for term in terms]
-        shapes = [sum(map(factor_cost, term)) for term in terms]
-        return -(self.term_cost + np.array(shapes) + self.column_cost * np.array(alone))
+        return -(np.array([*map(term_cost, terms)]) + self.column_cost * np.array(alone))
 
     def solve(self, terms: tuple[Term, ...], near: Solution | None = None) -> Solution:
         """Fit a sum, starting its variances from those of a similar one."""
@@ -163,7 +166,8 @@ class Regression:
         squares = residual @ residual + self.n * self.resolution**2
         support = 0.5 * self.n * np.log1p(fixed**2 / np.abs(inverse.diagonal()) / squares)
         misfit = 0.5 * self.n * np.log(squares / self.n)
-        return Solution(terms, residual, misfit, self.length(terms), support[1:], np.zeros(len(design)), fixed[None])
+        length = self._length(terms, squares)
+        return Solution(terms, residual, misfit, length, support[1:], np.zeros(len(design)), fixed[None])
 
     def _solve_mixed(self, terms: tuple[Term, ...], design: np.ndarray, near: Solution | None) -> Solution:
         k, sample = len(design), self._sample.with_columns(design)
@@ -186,7 +190,9 @@ class Regression:
         rise = found.fixed**2 / errors + between * (scores**2 / kept).sum(axis=0)
         support = 0.5 * self.n * np.log1p(rise * noise / squares) + 0.5 * np.log(kept).sum(axis=0)
         misfit = 0.5 * self.n * np.log(squares / self.n) + 0.5 * log_determinant
-        return Solution(terms, residual, misfit, self.length(terms), support[1:], between / noise, found.modes)
+        return Solution(
+            terms, residual, misfit, self._length(terms, squares), support[1:], between / noise, found.modes
+        )
 
     @cached_property
     def _sample(self) -> Sample:

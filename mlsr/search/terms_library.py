@@ -1,23 +1,26 @@
-"""The factors that terms are products of, and what each costs to describe."""
+"""The factors that terms are products of, and what each costs under the grammar of equations.
+
+Costs are in nats, half the grammar's units. A sum first names its columns, and then each term and factor adds its
+own cost. That leaves out the choice among the named columns, and the credit for the terms' orders, which offsets it.
+"""
 
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import reduce
+from functools import cache, reduce
 
 import numpy as np
 
 from mlsr.control import DEFAULT_OPERATORS
+from mlsr.structures.prior import HALF, length
 from mlsr.structures.tree import Tree, total
 
 Factor = tuple[int, str]  # a column, and the shape in which it enters
 Term = tuple[Factor, ...]  # sorted; the empty term is the intercept
 
-# Nats to name a shape. A ratio costs a little more than a product, so that ties are never left to rounding.
-SHAPE_COSTS = {"plain": 1.0, "inverse": 1.25, "log": 2.5, "sqrt": 2.6, "exp": 3.0, "decay": 3.1}
+BARE_TERM = length(("p", 0), 1) / 2
 # Polynomials in a column's ranks. They follow any smooth effect, but no equation can be written with them.
 RANK_SHAPES = ("rank1", "rank2", "rank3", "rank4", "rank5", "rank6")
-RANK_COST = 2.0
 # Beyond this, exp(x) with no rate is a spike on a few rows.
 LARGEST_EXPONENT = 12.0
 # A product of a few factors, squared, must not overflow.
@@ -63,7 +66,7 @@ def build_library(
         np.array(list(found.values())).reshape(len(found), x.shape[1]),
         np.array(units),
         np.array([column for column, _ in found], dtype=int),
-        np.array([factor_cost(factor) for factor in found]),
+        np.array([shape_cost(shape) for _, shape in found]),
     )
 
 
@@ -86,9 +89,22 @@ def _shapes(values: np.ndarray, operators: Sequence[str], ranks: bool) -> dict[s
     return shapes
 
 
-def factor_cost(factor: Factor) -> float:
-    """Return the nats that it takes to name a factor's shape."""
-    return SHAPE_COSTS.get(factor[1], RANK_COST)
+def column_cost(n_columns: int) -> float:
+    """Return the cost of going on with a list of columns, and of naming one."""
+    return HALF / 2 + float(np.log(max(n_columns, 1)))
+
+
+@cache
+def shape_cost(shape: str) -> float:
+    """Return what a factor adds to the cost of a term. Each degree of a rank is a step down a list."""
+    if shape in RANK_SHAPES:
+        return shape_cost("plain") + RANK_SHAPES.index(shape) * HALF / 2
+    return length(sum_tree([((0, shape),)]), 1, [0]) / 2 - BARE_TERM
+
+
+def term_cost(term: Term) -> float:
+    """Return the cost of a term whose columns have been named."""
+    return BARE_TERM + sum(shape_cost(shape) for _, shape in term)
 
 
 def multiply(term: Term, factor: Factor) -> Term:

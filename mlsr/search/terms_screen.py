@@ -3,7 +3,7 @@
 import numpy as np
 
 from mlsr.search.terms_fit import RESOLUTION, Regression, Solution
-from mlsr.search.terms_library import Term, columns_of, factor_cost, multiply
+from mlsr.search.terms_library import Term, columns_of, multiply, term_cost
 
 MAX_FACTORS = 4
 # The screen by group holds about this many numbers in each of its arrays.
@@ -132,8 +132,8 @@ class Screen:
         fresh = (library.columns[:, None] != np.array(columns_of(current.terms), dtype=int)).all(axis=1)
         naming = self.regression.column_cost * fresh
         costs = library.costs + naming
-        pairs = costs[self.left, None] + costs[self.right] - self.same_column * naming[self.right]
-        grown = np.array([sum(map(factor_cost, stem)) for stem in stems])[:, None] + costs
+        pairs = term_cost(()) + costs[self.left, None] + costs[self.right] - self.same_column * naming[self.right]
+        grown = np.array([*map(term_cost, stems)])[:, None] + costs
         brings = np.concatenate([(fresh[self.left, None] | fresh[self.right]).ravel(), *[fresh] * len(stems)])
         return np.concatenate([pairs.ravel(), grown.ravel()]), brings
 

@@ -8,7 +8,8 @@ from typing import Protocol
 import numpy as np
 
 from mlsr.search.terms_fit import RESOLUTION
-from mlsr.systems.explain import Observations, input_cost
+from mlsr.search.terms_library import column_cost, term_cost
+from mlsr.systems.explain import Observations
 from mlsr.systems.scatter import Scatter
 
 # Nats that a change must save, so that rounding never moves an edge.
@@ -72,7 +73,8 @@ def compare(changes: Mapping[int, Described], graph: Mapping[int, Described], da
     turned = [(node, reader) for node in changes for reader in changes[node].inputs if reader in old]
     related = any(node in old[to].inputs and set(old[node].inputs) & set(old[to].inputs) for node, to in turned)
     doubt = max(DECISIVE_NATS, DECISIVE_ERRORS * rows.std() * len(rows) ** 0.5)
-    return Verdict(float(saving), float(doubt + related * input_cost(len(data.values))))
+    naming = column_cost(len(data.values)) + term_cost(((0, "plain"),))
+    return Verdict(float(saving), float(doubt + related * naming))
 
 
 def _log_stretch(graph: Mapping[int, Described], solved: list[int], data: Observations) -> float:

@@ -15,17 +15,14 @@ from mlsr.parallel import Runner
 from mlsr.search import search
 from mlsr.search.terms import tail_weights
 from mlsr.search.terms_fit import RESOLUTION, spread
-from mlsr.search.terms_library import sum_tree
-from mlsr.structures.tree import columns, size
+from mlsr.search.terms_library import column_cost, sum_tree
+from mlsr.structures import prior
+from mlsr.structures.tree import columns
 from mlsr.systems.comparison import compare, inputs_of, lost_edges, uses
-from mlsr.systems.explain import Explanation, Observations, input_cost
+from mlsr.systems.explain import Explanation, Observations
 from mlsr.systems.graph import joined, on_cycles
 from mlsr.systems.scatter import Scatter
 from mlsr.systems.variables import System
-
-NODE_NATS = 0.5
-# A series in place of a law must cut the error by about this share.
-SERIES_HANDICAP = 0.2
 
 Graph = Mapping[int, Explanation]
 
@@ -118,7 +115,7 @@ def _final_node(shared: tuple[System, Settings], task: tuple[int, Explanation]) 
     except MlsrError:  # No law passed the search's guards, as can happen near a ratio's pole. The sum stands.
         return best
     law = _node(system, Fit.from_ranking(spec, ranking, room, reserved=system.table.columns), inputs, explanation)
-    return law if law.score < best.score + explanation.is_series * SERIES_HANDICAP * len(spec.y) else best
+    return law if law.score < best.score else best
 
 
 def _fitted_sum(
@@ -148,9 +145,13 @@ def _node(system: System, fit: Fit, offered: tuple[int, ...], explanation: Expla
     spec, estimate = fit.spec, fit.estimate
     n, floor = len(spec.y), RESOLUTION * spread(spec.y)
     inputs = tuple(offered[column] for column in sorted(columns(estimate.tree)))
-    length = 0.5 * np.log(n) * estimate.n_estimated + NODE_NATS * size(estimate.tree)
-    length += input_cost(len(system.names)) * len(inputs)
-    exact = np.average(fit.resid.to_numpy() ** 2, weights=tail_weights(spec.y)) < floor**2
+    variance = np.average(fit.resid.to_numpy() ** 2, weights=tail_weights(spec.y))
+    exact, p = variance < floor**2, len(estimate.fixed)
+    deviance = prior.length(estimate.tree, max(len(inputs), 1), np.flatnonzero(spec.x.min(axis=1) >= 0).tolist())
+    deviance += p * prior.occam(n * spread(spec.y) ** 2 / max(variance, floor**2))
+    if spec.levels:
+        deviance += (estimate.n_estimated - p - 1) * prior.occam(spec.levels[-1].codes.max() + 1)
+    length = deviance / 2 + column_cost(len(system.names)) * len(inputs)
     # Rounding decides the likelihood of an exact equation, so all of them get that of errors at the resolution.
     misfit = 0.5 * n * np.log(2 * np.pi * floor**2) if exact else -estimate.llf
     scatter = Scatter(spec.y, fit.resid.to_numpy() * np.sqrt(spec.weights), float(misfit))

@@ -11,7 +11,7 @@ from mlsr.blas import one_blas_thread
 from mlsr.search.terms import tail_weights
 from mlsr.search.terms_fit import RESOLUTION, Regression, Solution
 from mlsr.search.terms_growth import Growth
-from mlsr.search.terms_library import Library, Term, build_library, columns_of, sum_tree
+from mlsr.search.terms_library import Library, Term, build_library, column_cost, columns_of, sum_tree
 from mlsr.structures.program import evaluate, slopes
 from mlsr.structures.tree import Tree
 from mlsr.systems.scatter import Scatter
@@ -25,11 +25,6 @@ REWEIGHTINGS = 3
 SERIES_RESOLUTION = 1e-3
 SERIES_TERMS = 3
 ROUNDING = 1e-9
-
-
-def input_cost(n_variables: int) -> float:
-    """Return the nats charged for an edge. A graph makes many such claims, so it is twice what a name takes."""
-    return 2 * float(np.log(n_variables)) + 2
 
 
 @dataclass(frozen=True)
@@ -70,7 +65,7 @@ class Observations:
     ) -> Regression:
         """Set up the fitting of one variable."""
         y = self.values[target]
-        cost = input_cost(len(self.values))
+        cost = column_cost(len(self.values))
         weights = self.weights * tail_weights(y) * weights
         return Regression(self.library.restrict(allowed), y, weights, self.group, cost, resolution)
 

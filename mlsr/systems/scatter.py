@@ -11,11 +11,11 @@ from functools import cached_property
 import numpy as np
 
 from mlsr.search.terms_fit import spread
+from mlsr.structures.prior import occam
 
 # A value that holds this share of the rows is a point mass, which no density describes. For the same reason no
 # component is narrower than this share of the errors' spread.
 ATOM = 0.1
-MAX_COMPONENTS = 3
 MAX_STEPS = 100
 TOLERANCE = 0.02
 
@@ -68,9 +68,9 @@ def mixture_losses(values: np.ndarray) -> np.ndarray:
     n, best = len(values), _fit_mixture(values, np.ones((1, len(values))))
     # Components that start side by side find skew and short tails; those that start within each other, long tails.
     orders = [each.argsort().argsort() for each in (values, np.abs(values))]
-    for count in range(2, MAX_COMPONENTS + 1):
+    for count in range(2, n):
         fits = [_fit_mixture(values, np.eye(count)[:, order * count // n]) for order in orders]
-        larger = min(fits, key=np.sum) + 3 * (count - 1) * np.log1p(n) / 2 / n
+        larger = min(fits, key=np.sum) + 3 * (count - 1) * occam(n) / 2 / n
         if larger.sum() >= best.sum():
             break
         best = larger
