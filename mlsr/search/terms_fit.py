@@ -79,20 +79,12 @@ class Regression:
         ``(n,)``. The rows of a group must be adjacent.
     column_cost
         Nats charged for each distinct column that a sum reads.
-    resolution
-        The share of the response's spread below which errors count as none.
     """
 
     def __init__(
-        self,
-        library: Library,
-        y: np.ndarray,
-        weights: np.ndarray,
-        group: np.ndarray | None,
-        column_cost: float,
-        resolution: float = RESOLUTION,
+        self, library: Library, y: np.ndarray, weights: np.ndarray, group: np.ndarray | None, column_cost: float
     ) -> None:
-        self.library, self.column_cost, self.resolution, self.n = library, column_cost, resolution, len(y)
+        self.library, self.column_cost, self.n = library, column_cost, len(y)
         self.root = np.sqrt(weights / weights.mean())
         self.scale = spread(y)
         self.mean = self._mean(y)
@@ -163,7 +155,7 @@ class Regression:
         # One step of refinement recovers the digits that the normal equations lose.
         fixed += inverse @ (design @ (self.y - fixed @ design))
         residual = self.y - fixed @ design
-        squares = residual @ residual + self.n * self.resolution**2
+        squares = residual @ residual + self.n * RESOLUTION**2
         support = 0.5 * self.n * np.log1p(fixed**2 / np.abs(inverse.diagonal()) / squares)
         misfit = 0.5 * self.n * np.log(squares / self.n)
         length = self._length(terms, squares)
@@ -182,7 +174,7 @@ class Regression:
         noise, between, scores = found.variances[0], np.diag(found.factors[0]) ** 2, work.linearised.messages.scores
         fit = residual @ residual / noise + between @ (scores**2).sum(axis=0)
         log_determinant = found.deviance - sample.constant - self.n * np.log(noise) - fit
-        squares = fit * noise + self.n * self.resolution**2
+        squares = fit * noise + self.n * RESOLUTION**2
         # The share of each coefficient's variance between groups that a group's rows leave.
         kept = np.einsum("gkk->gk", work.linearised.posterior.spreads[:-1]) / np.where(between > 0, between, 1.0)
         kept = np.where(between > 0, np.abs(kept) + 1e-300, 1.0)
@@ -197,7 +189,7 @@ class Regression:
     @cached_property
     def _sample(self) -> Sample:
         """The weighted response as the engine takes it; the design is weighted too."""
-        n_groups, least = len(self.starts), self.resolution**2
+        n_groups, least = len(self.starts), RESOLUTION**2
         rows = Rows(np.zeros((0, self.n)), self.y, np.ones(self.n), np.append(self.starts, self.n))
         nesting, none = nest([], [np.zeros(n_groups, int)]), Linear.of([], [], self.n)
         return Sample(

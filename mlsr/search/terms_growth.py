@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from mlsr.search.terms_fit import Regression, Solution
+from mlsr.search.terms_fit import RESOLUTION, Regression, Solution
 from mlsr.search.terms_library import Term, columns_of
 from mlsr.search.terms_screen import Screen, screens
 
@@ -81,7 +81,7 @@ class Growth:
         limit = min(self.max_terms + SPARE_TERMS, self.regression.n // 2)
         for _ in range(2 * limit):
             # Random effects can make a fit exact while a term that explains them is still missing.
-            exact = current.error < self.regression.resolution and not self.regression.grouped
+            exact = current.error < RESOLUTION and not self.regression.grouped
             if failures == 2 or len(current.terms) >= limit or exact:
                 break
             current = self._add(current)

@@ -77,7 +77,7 @@ class Screen:
             current, stems, regression.y if between else current.residual
         )
         usable = left_over > 1e-11 * norms
-        squares = (residual**2).sum() + regression.n * regression.resolution**2
+        squares = (residual**2).sum() + regression.n * RESOLUTION**2
         if self.by_group:
             # One row's worth of shrinkage lets groups with few rows count for what they are worth.
             damped = np.where(usable, left_over + left_over.mean(axis=0) / self.live.shape[1], np.inf)

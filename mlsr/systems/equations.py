@@ -81,24 +81,24 @@ def settle(
             options.append({state: nodes[state] for state in changes})
             nodes.update(changes)
     close = [changes for changes in options if compare(changes, nodes, data).is_open and is_valid(changes)]
-    return nodes, set().union(*(lost_edges(changes, nodes) for changes in close), _recodings(data, inputs_of(nodes)))
+    return nodes, set().union(*(lost_edges(changes, nodes) for changes in close), _recodings(nodes, data))
 
 
-def _recodings(data: Observations, inputs: Mapping[int, tuple[int, ...]]) -> set[tuple[int, int]]:
-    """Find the edges among an unexplained state and the states that put the rows in the same order, or its reverse.
+def _recodings(nodes: Mapping[int, Node], data: Observations) -> set[tuple[int, int]]:
+    """Find the edges among states that put the rows in one order, or its reverse, and so are functions of each other.
 
-    Each of them is an invertible function of any other, whether or not a short equation says so.
+    Any of them could be the first, whether or not a short equation says so. Only errors that add to one of them
+    would tell, so the first must be unexplained, or have no errors.
     """
     found = set()
-    for root in (node for node, own in inputs.items() if not own):
-        steps = np.diff(data.values[:, np.argsort(data.values[root])])
-        signs = np.sign(steps) * np.sign(steps.sum(axis=1, keepdims=True))
-        twins = set(np.flatnonzero((signs == signs[root]).all(axis=1)).tolist())
-        edges = {(source, node) for node in twins.intersection(inputs) for source in twins.intersection(inputs[node])}
-        found |= {
-            (source, node) for source, node in edges if source in inputs and source not in data.earlier.get(node, ())
-        }
-    return found
+    for first, node in nodes.items():
+        if node.exact or not node.inputs:
+            steps = np.diff(data.values[:, np.argsort(data.values[first])])
+            signs = np.sign(steps) * np.sign(steps.sum(axis=1, keepdims=True))
+            twins = {state for state in nodes if np.array_equal(signs[state], signs[first])}
+            if twins.isdisjoint(node.inputs):
+                found |= {(source, state) for state in twins for source in twins.intersection(nodes[state].inputs)}
+    return {(source, state) for source, state in found if source not in data.earlier.get(state, ())}
 
 
 def _final_node(shared: tuple[System, Settings], task: tuple[int, Explanation]) -> Node:

@@ -1,9 +1,7 @@
 """Explaining one variable of a system by some of the others, as a sum of terms."""
 
-from collections import Counter
 from dataclasses import dataclass, replace
 from functools import cached_property
-from operator import attrgetter
 
 import numpy as np
 
@@ -17,13 +15,8 @@ from mlsr.structures.tree import Tree
 from mlsr.systems.scatter import Scatter
 
 MAX_TERMS = 8
-# Errors count as heavy-tailed when capping the largest takes this share off their mean square.
-HEAVY_SHARE = 0.2
 REWEIGHTINGS = 3
-# A series that imitates a curve earns nothing for being closer than this, or it would borrow any related variable
-# for one more digit.
-SERIES_RESOLUTION = 1e-3
-SERIES_TERMS = 3
+# An identity leaves no more than this share of the spread, from rounding. A series can pass for exact, not for that.
 ROUNDING = 1e-9
 
 
@@ -60,14 +53,12 @@ class Observations:
         kept = {name: getattr(self, name)[..., rows] for name in ("values", "weights", "group", "signals")}
         return replace(self, **kept)
 
-    def regression(
-        self, target: int, allowed: tuple[int, ...], weights: np.ndarray | float = 1.0, resolution: float = RESOLUTION
-    ) -> Regression:
+    def regression(self, target: int, allowed: tuple[int, ...], weights: np.ndarray | float = 1.0) -> Regression:
         """Set up the fitting of one variable."""
         y = self.values[target]
         cost = column_cost(len(self.values))
         weights = self.weights * tail_weights(y) * weights
-        return Regression(self.library.restrict(allowed), y, weights, self.group, cost, resolution)
+        return Regression(self.library.restrict(allowed), y, weights, self.group, cost)
 
 
 @dataclass(frozen=True)
@@ -99,7 +90,7 @@ class Explanation:
         misfit = float(solution.misfit + np.log(regression.scale / regression.root).sum())
         damping = regression.root / np.sqrt(data.weights)
         scatter = Scatter(data.values[target], solution.residual * regression.scale / damping, misfit, damping)
-        length, exact = float(solution.length), solution.error < regression.resolution
+        length, exact = float(solution.length), solution.error < RESOLUTION
         return cls(solution.terms, regression.coefficients(solution), scatter, length, solution.error, exact)
 
     @cached_property
@@ -116,12 +107,6 @@ class Explanation:
     def score(self) -> float:
         """The whole description length."""
         return self.scatter.misfit + self.length
-
-    @property
-    def is_series(self) -> bool:
-        """Whether it spends several terms on one variable, and still falls short of an identity."""
-        readers = Counter(column for term in self.terms for column in dict(term))
-        return max(readers.values(), default=0) >= SERIES_TERMS and self.error > ROUNDING
 
     @property
     def is_final(self) -> bool:
@@ -156,35 +141,12 @@ def sketch(data: Observations, question: Question) -> Explanation:
 
 @one_blas_thread()
 def explain(data: Observations, question: Question) -> Explanation:
-    """Find the equation with the shortest description."""
-    best = _robust_sum(data, question, RESOLUTION)
-    if not best.is_series:
-        return best
-    if best.error < 3 * SERIES_RESOLUTION:
-        best = _robust_sum(data, question, SERIES_RESOLUTION)
-    # Growth is greedy, and the first terms of a series often come from a variable that only resembles the input.
-    while len(best.inputs) > 1:
-        fewer = [tuple(each for each in best.inputs if each != column) for column in best.inputs]
-        rival = min(
-            (_robust_sum(data, (question[0], own), SERIES_RESOLUTION) for own in fewer), key=attrgetter("score")
-        )
-        if rival.score >= best.score:
-            break
-        best = rival
-    return best
-
-
-def _robust_sum(data: Observations, question: Question, resolution: float) -> Explanation:
-    """Grow a sum, and if some errors stand far out, grow it again with less weight on their rows."""
-    regression = data.regression(*question, resolution=resolution)
-    best = Growth(regression, MAX_TERMS).run()[-1]
-    first_root = regression.root
-    squares = best.residual**2
-    if best.error > resolution and squares @ tail_weights(best.residual) < (1 - HEAVY_SHARE) * squares.sum():
+    """Find the equation with the shortest description. If some errors stand far out, their rows get less weight."""
+    regression = data.regression(*question)
+    best, first_root = Growth(regression, MAX_TERMS).run()[-1], regression.root
+    if best.error > RESOLUTION and tail_weights(best.residual).min() < 1:
         for _ in range(REWEIGHTINGS):
-            regression = data.regression(
-                *question, tail_weights(best.residual * first_root / regression.root), resolution
-            )
+            regression = data.regression(*question, tail_weights(best.residual * first_root / regression.root))
             best = regression.solve(best.terms, best)
         best = Growth(regression, MAX_TERMS).run()[-1]
     return Explanation.of(data, question[0], regression, best)

@@ -9,8 +9,8 @@ from operator import attrgetter
 import numpy as np
 
 from mlsr.parallel import Runner
-from mlsr.search.terms_fit import RESOLUTION
-from mlsr.systems.comparison import MARGIN, Verdict, compare, count_edges, inputs_of, lost_edges, uses
+from mlsr.search.terms_fit import spread
+from mlsr.systems.comparison import DECISIVE_NATS, MARGIN, Verdict, compare, count_edges, inputs_of, lost_edges, uses
 from mlsr.systems.explain import Explanation, Observations, Question, explain, sketch
 from mlsr.systems.graph import depths, downstream, joined
 from mlsr.systems.placement import Agenda, relatedness
@@ -19,13 +19,9 @@ Graph = dict[int, Explanation]
 Edge = tuple[int, int]
 
 MAX_SWEEPS = 8
-# A graph that is longer by fewer nats than this may yet win, once its series are replaced by laws.
+# A graph with no more edges that is longer by fewer nats than this is a near miss. It may yet win after another
+# reversal, or once laws replace its series: this is about the cost of the terms that a law can save.
 CLOSE = 80.0
-# Nats that fitted inputs must save in some equation before a second search on them is worth its time.
-HINT = 5.0
-# In the first ordering, this many nats of length weigh as much as a factor e in error: a variable then comes
-# before one that adds to it, though both are fitted about equally well.
-LENGTH_PER_ERROR = 50.0
 
 
 def shortest_graph(
@@ -72,8 +68,10 @@ class GraphSearch:
             return False
         cleaned = _denoised(self.data, self.graph)
         questions = [(state, tuple(sorted(self._allowed(state, self.graph)))) for state in self.states]
-        answers = self.runner.map(sketch, cleaned, questions)
-        return any(new.score < self.graph[state].score - HINT for state, new in zip(self.states, answers, strict=True))
+        answers = self.runner.map(explain, cleaned, questions)
+        return any(
+            new.score < self.graph[state].score - DECISIVE_NATS for state, new in zip(self.states, answers, strict=True)
+        )
 
     def separate_inputs(self) -> None:
         """Leave each variable as an input of at most one equation: the one that would lose most without it."""
@@ -107,7 +105,7 @@ class GraphSearch:
         pending = []
         for changes, verdict in tried:
             final = self.denoise or all(own[node].is_final for own in (changes, self.graph) for node in changes)
-            if not final and (verdict.is_open or (verdict.saving > -CLOSE and self._is_as_sparse(changes))):
+            if not final and self._is_near(changes, verdict):
                 pending.append(changes)
             elif verdict.is_open:
                 doubtful |= lost_edges(changes, self.graph)
@@ -157,7 +155,7 @@ class GraphSearch:
         layers = depths(inputs_of(self.graph))
         lower = {node for node in self._allowed(target, self.graph) if layers.get(node, 0) < layers[source]}
         new = self._ask(target, lower.union(own) - {source})
-        if as_good := len(new.inputs) <= len(own) and new.score < self.graph[target].score + MARGIN / 10:
+        if as_good := len(new.inputs) <= len(own) and new.score < self.graph[target].score + MARGIN / 2:
             self._adopt({target: new})
         return as_good
 
@@ -179,8 +177,8 @@ class GraphSearch:
         """Yield the changes that turn one edge, and then those that go on from there to turn the edges beside it.
 
         Graphs that fit alike are joined by single reversals (Chickering 1995), but there may be factorially many.
-        So the walk goes on only from the first of them that turns each edge, and from the first other graph that
-        does so without more edges.
+        So the walk goes on only from the first of them that turns each edge, and from the first near miss that
+        does.
         """
         queue: deque[Graph] = deque([{}])
         tied = {(target, source) for source, target in _edges(self.graph)}
@@ -194,12 +192,13 @@ class GraphSearch:
                 changes = earlier | self._reversal(graph, *edge)
                 verdict = compare(changes, self.graph, self.data)
                 yield changes, verdict
-                if verdict.is_open or (edge not in passed and self._is_as_sparse(changes)):
+                if verdict.is_open or (edge not in passed and self._is_near(changes, verdict)):
                     (tied if verdict.is_open else passed).add(edge)
                     queue.append(changes)
 
-    def _is_as_sparse(self, changes: Graph) -> bool:
-        return count_edges(changes.values()) <= count_edges(self.graph[node] for node in changes)
+    def _is_near(self, changes: Graph, verdict: Verdict) -> bool:
+        as_sparse = count_edges(changes.values()) <= count_edges(self.graph[node] for node in changes)
+        return verdict.is_open or (as_sparse and verdict.saving > -CLOSE)
 
     def _may_turn(self, graph: Graph, source: int, target: int) -> bool:
         if source not in graph or source in self.data.earlier.get(target, ()):
@@ -232,7 +231,9 @@ def _edges(graph: Graph) -> list[Edge]:
 
 
 def _readiness(explanation: Explanation) -> float:
-    return float(np.log(explanation.error + RESOLUTION)) + explanation.length / LENGTH_PER_ERROR
+    """Return the score in units of the variable's spread, in which it compares between variables."""
+    y = explanation.scatter.y
+    return explanation.score - len(y) * float(np.log(spread(y)))
 
 
 def _denoised(data: Observations, graph: Graph) -> Observations:
