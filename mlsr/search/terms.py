@@ -10,6 +10,7 @@ from mlsr.control import DEFAULT_OPERATORS
 from mlsr.search.terms_fit import Regression, Solution, spread
 from mlsr.search.terms_growth import Growth
 from mlsr.search.terms_library import Library, build_library, column_cost, columns_of, sum_tree
+from mlsr.search.terms_scan import SHORTLIST, Scan
 from mlsr.structures.tree import Tree
 
 MAX_ROWS = 6000
@@ -101,20 +102,37 @@ def relevant_columns(
         The most important first. A column with no evidence for it is left out, so the list may be empty.
     """
     rows = sample_rows(weights, group)
-    library = build_library(x[:, rows], columns, ranks=True)
+    x, response, precision, naming = x[:, rows], y[rows], weights[rows], column_cost(len(columns))
     codes = None if group is None else group[rows]
-    response = y[rows]
-    precision = weights[rows]
+    if len(columns) > SHORTLIST:
+        columns = _narrowed(x, response, precision, codes, columns, limit)
+    library = build_library(x, columns, ranks=True)
     chosen: list[int] = []
     # A strong column can use up every term, so the rest get another turn at what it leaves.
     while len(chosen) < limit:
         rest = library.restrict([column for column in columns if column not in chosen])
-        regression, best, crowded = _evened_search(rest, response, precision, codes, column_cost(len(columns)))
+        regression, best, crowded = _evened_search(rest, response, precision, codes, naming)
         chosen += _by_importance(regression, best)
         if not crowded or not best.terms:
             break
         response = best.residual / regression.root
     return chosen[:limit]
+
+
+def _narrowed(
+    x: np.ndarray, y: np.ndarray, weights: np.ndarray, group: np.ndarray | None, columns: Sequence[int], limit: int
+) -> list[int]:
+    """Shortlist the columns of a very wide table: scan it, fit the best, and scan again for what they leave."""
+    scan, kept, pool = Scan(x[list(columns)]), set[int](), set[int]()
+    while True:
+        library = build_library(x, sorted(pool), ranks=True)
+        regression, best, _ = _evened_search(library, y, weights, group, column_cost(len(columns)))
+        if pool and kept.issuperset(columns_of(best.terms)):
+            return sorted(pool)
+        kept.update(columns_of(best.terms))
+        pool = kept.union(columns[row] for row in scan.shortlist(regression, best))
+        if len(kept) >= limit:
+            return sorted(pool)
 
 
 def _evened_search(

@@ -72,11 +72,9 @@ def build_library(
 
 def _shapes(values: np.ndarray, operators: Sequence[str], ranks: bool) -> dict[str, np.ndarray]:
     shapes = {"plain": values}
-    levels, position, counts = np.unique(values, return_inverse=True, return_counts=True)
+    levels = np.unique(values)
     if ranks:
-        share = (np.cumsum(counts) - counts / 2) / len(values)
-        polynomials = np.polynomial.legendre.legvander(2 * share - 1, len(RANK_SHAPES))[position].T
-        shapes.update(zip(RANK_SHAPES[: len(levels) - 1], polynomials[1:], strict=False))
+        shapes.update(zip(RANK_SHAPES[: len(levels) - 1], rank_polynomials(values), strict=False))
     if "/" in operators and np.abs(levels).min() > 1e-300:
         shapes["inverse"] = 1 / values
     if len(levels) > 2:
@@ -89,6 +87,13 @@ def _shapes(values: np.ndarray, operators: Sequence[str], ranks: bool) -> dict[s
     return shapes
 
 
+def rank_polynomials(values: np.ndarray) -> np.ndarray:
+    """Return a row for each of ``RANK_SHAPES``: the Legendre polynomials of the values' mid-ranks."""
+    _, position, counts = np.unique(values, return_inverse=True, return_counts=True)
+    share = (np.cumsum(counts) - counts / 2) / len(values)
+    return np.asarray(np.polynomial.legendre.legvander(2 * share - 1, len(RANK_SHAPES))[position, 1:].T)
+
+
 def column_cost(n_columns: int) -> float:
     """Return the cost of going on with a list of columns, and of naming one."""
     return HALF / 2 + float(np.log(max(n_columns, 1)))
@@ -96,10 +101,8 @@ def column_cost(n_columns: int) -> float:
 
 @cache
 def shape_cost(shape: str) -> float:
-    """Return what a factor adds to the cost of a term. Each degree of a rank is a step down a list."""
-    if shape in RANK_SHAPES:
-        return shape_cost("plain") + RANK_SHAPES.index(shape) * HALF / 2
-    return length(sum_tree([((0, shape),)]), 1, [0]) / 2 - BARE_TERM
+    """Return what a factor adds to the cost of a term. A rank stands for a curve that will be charged later."""
+    return length(sum_tree([((0, "plain" if shape in RANK_SHAPES else shape),)]), 1, [0]) / 2 - BARE_TERM
 
 
 def term_cost(term: Term) -> float:
