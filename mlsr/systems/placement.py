@@ -67,7 +67,8 @@ class Agenda(Generic[Answer]):
 
     def allowed(self, node: int) -> set[int]:
         """Return the available variables, less those of later tiers and all that depend on them."""
-        return self.available - downstream(joined(self._placed, self.earlier), node) if self.earlier else self.available
+        order = joined(self._placed, self.earlier)
+        return self.available.difference(downstream(order, node))
 
     def offer(self, variable: int, withdrawn: Sequence[int] = ()) -> None:
         """Make a variable available as an input, and others no longer."""

@@ -108,6 +108,7 @@ def test_hierarchy(run, tmp_path):
     assert (tmp_path / "system.dot").read_text().count("->") == 4
     predicted = pd.read_csv(io.StringIO(run("predict", "system.json", "stimuli.csv").out))
     np.testing.assert_allclose(predicted.v, table.v, rtol=1e-6)
+    assert "Tiers: v; then u" in run("hierarchy", "system.csv", "--stimuli", "a,b,c", "--tier", "v", "--tier", "u").out
 
 
 @pytest.mark.parametrize(

@@ -1,3 +1,4 @@
+import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -8,8 +9,9 @@ from threadpoolctl import threadpool_info
 from mlsr.blas import one_blas_thread
 from mlsr.search.terms import grow_terms, relevant_columns, sample_rows
 from mlsr.search.terms_fit import Regression
-from mlsr.search.terms_library import build_library, multiply, sum_tree
+from mlsr.search.terms_library import build_library, multiply, sum_tree, term_cost
 from mlsr.search.terms_screen import Screen
+from mlsr.structures.prior import length
 from mlsr.structures.program import evaluate
 from mlsr.structures.tree import n_parameters, nodes
 
@@ -87,6 +89,27 @@ def test_relevant_columns_are_ranked_and_cut():
 def test_a_predictor_of_the_groups_is_relevant():
     x = np.vstack([X[:19], SLOPES])
     assert set(relevant_columns(x, X[0] + 2 * SLOPES + 0.05 * NOISE, ONES, GROUP, range(20), 5)) == {0, 19}
+
+
+def test_a_very_wide_table_keeps_its_pure_interactions_in_little_memory():
+    x = np.random.default_rng(2).uniform(-1, 1, (400, N))
+    tracemalloc.start()
+    found = relevant_columns(x, 20 * x[5] + 2 * x[150] * x[399] + NOISE, ONES, None, range(1, 400), 8)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert set(found) == {5, 150, 399}
+    assert peak < 100 * 2**20
+
+
+def test_a_very_wide_table_keeps_the_effects_of_its_groups():
+    x = np.vstack([np.random.default_rng(3).uniform(-1, 1, (200, N)), SLOPES**2])
+    y = 4 * SLOPES * x[20] * x[130] + 20 * x[200] + NOISE
+    assert set(relevant_columns(x, y, ONES, GROUP, range(201), 8)) == {20, 130, 200}
+
+
+def test_a_term_costs_what_the_grammar_charges_but_for_the_order_of_its_factors():
+    term = ((0, "log"), (1, "inverse"), (2, "plain"))
+    assert term_cost(term) - np.log(6) == pytest.approx(length(sum_tree([term]), 1, [0, 1, 2]) / 2)
 
 
 def test_sampling_keeps_groups_adjacent_and_skips_rows_without_weight():
