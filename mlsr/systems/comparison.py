@@ -68,13 +68,21 @@ def compare(changes: Mapping[int, Described], graph: Mapping[int, Described], da
             elif not same:
                 rows += sign * each.scatter.misfit / len(rows)
     saving = rows.sum() + sum(old[node].length - changes[node].length for node in changes)
-    # Two states that share one input may well share another, whose two paths happen to cancel. So a rival that turns
-    # the edge between them pays for that coincidence, as for any coefficient, but not for naming the input.
-    turned = [(node, reader) for node in changes for reader in changes[node].inputs if reader in old]
-    related = any(node in old[to].inputs and set(old[node].inputs) & set(old[to].inputs) for node, to in turned)
     doubt = max(DECISIVE_NATS, DECISIVE_ERRORS * rows.std() * len(rows) ** 0.5)
-    naming = column_cost(len(data.values)) + term_cost(((0, "plain"),))
-    return Verdict(float(saving), float(doubt + related * naming))
+    turned = [(node, to) for node in changes for to in changes[node].inputs if to in old and node in old[to].inputs]
+    if any(_may_share_more(graph, *edge) for edge in turned):
+        doubt += column_cost(len(data.values)) + term_cost(((0, "plain"),))
+    return Verdict(float(saving), float(doubt))
+
+
+def _may_share_more(graph: Mapping[int, Described], source: int, target: int) -> bool:
+    """Tell whether it would be no surprise if two states had one more input in common, whose two paths cancel.
+
+    So it is if they share one already, or if either reads a stimulus, which is there to act on the system. A rival
+    that turns their edge then pays for the coincidence, as for any coefficient, but not for naming the input.
+    """
+    first, second = set(graph[source].inputs), set(graph[target].inputs)
+    return bool(first & second or (first | second).difference(graph))
 
 
 def _log_stretch(graph: Mapping[int, Described], solved: list[int], data: Observations) -> float:

@@ -35,7 +35,7 @@ def test_a_normal_chain_could_run_either_way():
 
 @pytest.mark.parametrize(
     ("table", "options"),
-    [(chain("uniform"), {}), (chain(stimulus=1.0), {}), (chain(), {"tiers": ["a", "b"]})],
+    [(chain("uniform"), {}), (chain(stimulus=30.0), {}), (chain(), {"tiers": ["a", "b"]})],
     ids=["noise", "stimulus", "tiers"],
 )
 def test_what_orients_a_chain(table, options):
@@ -59,6 +59,14 @@ def test_a_reversal_that_happens_to_cancel_a_shared_input_is_not_believed():
     assert ("v", "u") in find(table, ["p", "q"]).ambiguous
     ordered = find(table, ["p", "q"], tiers=[["u"], ["v"]])
     assert (ordered.inputs["v"], ordered.ambiguous) == (("p", "q", "u"), set())
+
+
+def test_one_weak_stimulus_does_not_orient_an_edge_but_two_do():
+    p, q, first, second = np.random.default_rng(7).normal(size=(4, 400))
+    # Given v, u is independent of p, so these rows could as well come from the chain p -> v -> u.
+    assert ("v", "u") in find({"p": p, "u": p + first, "v": 2 * p + first + second}, "p").ambiguous
+    found = find({"p": p, "q": q, "u": p + first, "v": p + first + q + second}, ["p", "q"])
+    assert (edges(found), found.ambiguous) == ({("p", "u"), ("u", "v"), ("q", "v")}, set())
 
 
 def test_curvature_orients_an_edge():
