@@ -15,35 +15,47 @@ from mlsr.parallel import Runner
 from mlsr.search import search
 from mlsr.search.terms import tail_weights
 from mlsr.search.terms_fit import RESOLUTION, spread
-from mlsr.search.terms_library import sum_tree
-from mlsr.structures.tree import columns, size
-from mlsr.systems.comparison import MARGIN, inputs_of, saving, uses
-from mlsr.systems.explain import Explanation, input_cost
-from mlsr.systems.graph import on_cycles
+from mlsr.search.terms_library import column_cost, sum_tree
+from mlsr.structures import prior
+from mlsr.structures.tree import columns
+from mlsr.systems.comparison import compare, inputs_of, lost_edges, uses
+from mlsr.systems.explain import Explanation, Observations
+from mlsr.systems.graph import joined, on_cycles
+from mlsr.systems.scatter import Scatter
 from mlsr.systems.variables import System
-
-NODE_NATS = 0.5
-# A series in place of a law must cut the error by about this share.
-SERIES_HANDICAP = 0.2
-# Descriptions that differ by fewer nats than this cannot be told apart.
-TIE = 2.0
 
 Graph = Mapping[int, Explanation]
 
 
 @dataclass(frozen=True)
 class Node:
-    """A state's final equation, with the fields that ``saving`` compares. An unexplained state has no fit."""
+    """A state's final equation, with the sum that led to it. An unexplained state has no fit."""
 
     fit: Fit | None
     inputs: tuple[int, ...]
     length: float
-    score: float
+    scatter: Scatter
     exact: bool
+    explanation: Explanation
+
+    @property
+    def score(self) -> float:
+        """The whole description length."""
+        return self.scatter.misfit + self.length
+
+    def slopes(self, data: Observations) -> np.ndarray:
+        """Return the sum's derivatives, which follow those of any law that replaced it."""
+        return self.explanation.slopes(data)
 
 
 def settle(
-    system: System, graph: Graph, rivals: Sequence[Graph], settings: Settings, shared_inputs: bool, runner: Runner
+    system: System,
+    data: Observations,
+    graph: Graph,
+    rivals: Sequence[Graph],
+    settings: Settings,
+    shared_inputs: bool,
+    runner: Runner,
 ) -> tuple[dict[int, Node], set[tuple[int, int]]]:
     """Fit every equation, and adopt the rival changes that then prove shorter.
 
@@ -61,20 +73,32 @@ def settle(
 
     def is_valid(changes: dict[int, Node]) -> bool:
         changed = nodes | changes
-        return not on_cycles(inputs_of(changed)) and (shared_inputs or max(uses(changed).values(), default=0) < 2)
+        circular = on_cycles(joined(inputs_of(changed), system.earlier))
+        return not circular and (shared_inputs or max(uses(changed).values(), default=0) < 2)
 
-    for changes in sorted(options, key=lambda changes: -saving(changes, nodes)):
-        if saving(changes, nodes) > MARGIN and is_valid(changes):
+    for changes in sorted(options, key=lambda changes: -compare(changes, nodes, data).saving):
+        if compare(changes, nodes, data).is_better and is_valid(changes):
             options.append({state: nodes[state] for state in changes})
             nodes.update(changes)
-    close = [changes for changes in options if saving(changes, nodes) > -TIE and is_valid(changes)]
-    doubtful = {
-        (source, state)
-        for changes in close
-        for state, rival in changes.items()
-        for source in set(nodes[state].inputs).difference(rival.inputs)
-    }
-    return nodes, doubtful
+    close = [changes for changes in options if compare(changes, nodes, data).is_open and is_valid(changes)]
+    return nodes, set().union(*(lost_edges(changes, nodes) for changes in close), _recodings(nodes, data))
+
+
+def _recodings(nodes: Mapping[int, Node], data: Observations) -> set[tuple[int, int]]:
+    """Find the edges among states that put the rows in one order, or its reverse, and so are functions of each other.
+
+    Any of them could be the first, whether or not a short equation says so. Only errors that add to one of them
+    would tell, so the first must be unexplained, or have no errors.
+    """
+    found = set()
+    for first, node in nodes.items():
+        if node.exact or not node.inputs:
+            steps = np.diff(data.values[:, np.argsort(data.values[first])])
+            signs = np.sign(steps) * np.sign(steps.sum(axis=1, keepdims=True))
+            twins = {state for state in nodes if np.array_equal(signs[state], signs[first])}
+            if twins.isdisjoint(node.inputs):
+                found |= {(source, state) for state in twins for source in twins.intersection(nodes[state].inputs)}
+    return {(source, state) for source, state in found if source not in data.earlier.get(state, ())}
 
 
 def _final_node(shared: tuple[System, Settings], task: tuple[int, Explanation]) -> Node:
@@ -90,8 +114,8 @@ def _final_node(shared: tuple[System, Settings], task: tuple[int, Explanation]) 
         ranking = search(spec, room, Runner(1))
     except MlsrError:  # No law passed the search's guards, as can happen near a ratio's pole. The sum stands.
         return best
-    law = _node(system, Fit.from_ranking(spec, ranking, room, reserved=system.table.columns), inputs)
-    return law if law.score < best.score + explanation.is_series * SERIES_HANDICAP * len(spec.y) else best
+    law = _node(system, Fit.from_ranking(spec, ranking, room, reserved=system.table.columns), inputs, explanation)
+    return law if law.score < best.score else best
 
 
 def _fitted_sum(
@@ -104,7 +128,9 @@ def _fitted_sum(
         varying = [k - first for k in range(first, len(terms)) if k not in common]
         random = [term for level in range(len(spec.levels)) for term in terms_at(level, varying, False)]
         estimate = fitting.fit_structure(spec, sum_tree(terms[first:]), random)[0]
-        return _node(system, Fit.from_estimate(spec, estimate, "msr", settings, system.table.columns), inputs)
+        return _node(
+            system, Fit.from_estimate(spec, estimate, "msr", settings, system.table.columns), inputs, explanation
+        )
 
     first, common, best = 0, set[int](), fitted(0, set())
     if explanation.terms and (smaller := fitted(1, common)).score < best.score:
@@ -115,13 +141,18 @@ def _fitted_sum(
     return best
 
 
-def _node(system: System, fit: Fit, offered: tuple[int, ...]) -> Node:
+def _node(system: System, fit: Fit, offered: tuple[int, ...], explanation: Explanation) -> Node:
     spec, estimate = fit.spec, fit.estimate
     n, floor = len(spec.y), RESOLUTION * spread(spec.y)
     inputs = tuple(offered[column] for column in sorted(columns(estimate.tree)))
-    length = 0.5 * np.log(n) * estimate.n_estimated + NODE_NATS * size(estimate.tree)
-    length += input_cost(len(system.names)) * len(inputs)
-    exact = np.average(fit.resid.to_numpy() ** 2, weights=tail_weights(spec.y)) < floor**2
+    variance = np.average(fit.resid.to_numpy() ** 2, weights=tail_weights(spec.y))
+    exact, p = variance < floor**2, len(estimate.fixed)
+    deviance = prior.length(estimate.tree, max(len(inputs), 1), np.flatnonzero(spec.x.min(axis=1) >= 0).tolist())
+    deviance += p * prior.occam(n * spread(spec.y) ** 2 / max(variance, floor**2))
+    if spec.levels:
+        deviance += (estimate.n_estimated - p - 1) * prior.occam(spec.levels[-1].codes.max() + 1)
+    length = deviance / 2 + column_cost(len(system.names)) * len(inputs)
     # Rounding decides the likelihood of an exact equation, so all of them get that of errors at the resolution.
     misfit = 0.5 * n * np.log(2 * np.pi * floor**2) if exact else -estimate.llf
-    return Node(fit if inputs else None, inputs, float(length), float(misfit + length), bool(exact))
+    scatter = Scatter(spec.y, fit.resid.to_numpy() * np.sqrt(spec.weights), float(misfit))
+    return Node(fit if inputs else None, inputs, float(length), scatter, bool(exact), explanation)

@@ -1,34 +1,23 @@
 """Explaining one variable of a system by some of the others, as a sum of terms."""
 
-from collections import Counter
 from dataclasses import dataclass, replace
 from functools import cached_property
-from operator import attrgetter
 
 import numpy as np
 
 from mlsr.blas import one_blas_thread
 from mlsr.search.terms import tail_weights
-from mlsr.search.terms_fit import RESOLUTION, Regression, Solution, spread
+from mlsr.search.terms_fit import RESOLUTION, Regression, Solution
 from mlsr.search.terms_growth import Growth
-from mlsr.search.terms_library import Library, Term, build_library, columns_of, sum_tree
+from mlsr.search.terms_library import Library, Term, build_library, column_cost, columns_of, sum_tree
 from mlsr.structures.program import evaluate, slopes
 from mlsr.structures.tree import Tree
+from mlsr.systems.scatter import Scatter
 
 MAX_TERMS = 8
-# Errors count as heavy-tailed when capping the largest takes this share off their mean square.
-HEAVY_SHARE = 0.2
 REWEIGHTINGS = 3
-# A series that imitates a curve earns nothing for being closer than this, or it would borrow any related variable
-# for one more digit.
-SERIES_RESOLUTION = 1e-3
-SERIES_TERMS = 3
+# An identity leaves no more than this share of the spread, from rounding. A series can pass for exact, not for that.
 ROUNDING = 1e-9
-
-
-def input_cost(n_variables: int) -> float:
-    """Return the nats charged for an edge. A graph makes many such claims, so it is twice what a name takes."""
-    return 2 * float(np.log(n_variables)) + 2
 
 
 @dataclass(frozen=True)
@@ -43,6 +32,8 @@ class Observations:
         ``(n,)`` precisions, and group codes without gaps, which are all 0 for a single level.
     signals
         ``(d, n)``: the values that equations read. They differ from ``values`` once measurement error is taken out.
+    earlier
+        For each variable in a tier, those of the earlier tiers, which it may not affect.
     """
 
     values: np.ndarray
@@ -50,6 +41,7 @@ class Observations:
     group: np.ndarray
     signals: np.ndarray
     operators: tuple[str, ...]
+    earlier: dict[int, set[int]]
 
     @cached_property
     def library(self) -> Library:
@@ -61,14 +53,12 @@ class Observations:
         kept = {name: getattr(self, name)[..., rows] for name in ("values", "weights", "group", "signals")}
         return replace(self, **kept)
 
-    def regression(
-        self, target: int, allowed: tuple[int, ...], weights: np.ndarray | float = 1.0, resolution: float = RESOLUTION
-    ) -> Regression:
+    def regression(self, target: int, allowed: tuple[int, ...], weights: np.ndarray | float = 1.0) -> Regression:
         """Set up the fitting of one variable."""
         y = self.values[target]
-        cost = input_cost(len(self.values))
+        cost = column_cost(len(self.values))
         weights = self.weights * tail_weights(y) * weights
-        return Regression(self.library.restrict(allowed), y, weights, self.group, cost, resolution)
+        return Regression(self.library.restrict(allowed), y, weights, self.group, cost)
 
 
 @dataclass(frozen=True)
@@ -79,8 +69,8 @@ class Explanation:
     ----------
     terms, coefficients
         The terms beside the intercept, and ``(n_groups, 1 + len(terms))`` or one row for all groups.
-    misfit, length
-        Nats to describe the variable given the equation, and to describe the equation.
+    scatter, length
+        The errors, and the nats to describe the equation.
     error
         The residuals' root mean square, as a share of the variable's interquartile range.
     exact
@@ -89,17 +79,19 @@ class Explanation:
 
     terms: tuple[Term, ...]
     coefficients: np.ndarray
-    misfit: float
+    scatter: Scatter
     length: float
     error: float
     exact: bool
 
     @classmethod
-    def of(cls, regression: Regression, solution: Solution) -> "Explanation":
-        """Keep what matters of a solution, with a misfit that compares between different weights."""
-        misfit = float(solution.misfit - np.log(regression.root).sum())
-        length, exact = float(solution.length), solution.error < regression.resolution
-        return cls(solution.terms, regression.coefficients(solution), misfit, length, solution.error, exact)
+    def of(cls, data: Observations, target: int, regression: Regression, solution: Solution) -> "Explanation":
+        """Keep what matters of a solution, with a misfit that compares between different weights and variables."""
+        misfit = float(solution.misfit + np.log(regression.scale / regression.root).sum())
+        damping = regression.root / np.sqrt(data.weights)
+        scatter = Scatter(data.values[target], solution.residual * regression.scale / damping, misfit, damping)
+        length, exact = float(solution.length), solution.error < RESOLUTION
+        return cls(solution.terms, regression.coefficients(solution), scatter, length, solution.error, exact)
 
     @cached_property
     def inputs(self) -> tuple[int, ...]:
@@ -114,13 +106,7 @@ class Explanation:
     @property
     def score(self) -> float:
         """The whole description length."""
-        return self.misfit + self.length
-
-    @property
-    def is_series(self) -> bool:
-        """Whether it spends several terms on one variable, and still falls short of an identity."""
-        readers = Counter(column for term in self.terms for column in dict(term))
-        return max(readers.values(), default=0) >= SERIES_TERMS and self.error > ROUNDING
+        return self.scatter.misfit + self.length
 
     @property
     def is_final(self) -> bool:
@@ -135,11 +121,9 @@ class Explanation:
         """Evaluate the equation on each row."""
         return evaluate(self.tree, data.signals, self.coefficients, self._codes(data))
 
-    def log_stretch(self, data: Observations, target: int, source: int) -> float:
-        """Add up the log of the equation's slope in one input, with both variables in units of their spread."""
-        slope = slopes(self.tree, data.signals, self.coefficients, self._codes(data))[source]
-        stretch = np.abs(slope) * spread(data.values[source]) / spread(data.values[target])
-        return float(np.log(np.maximum(stretch, RESOLUTION)).sum())
+    def slopes(self, data: Observations) -> np.ndarray:
+        """Return the equation's derivative in each variable, ``(d, n)``."""
+        return slopes(self.tree, data.signals, self.coefficients, self._codes(data))
 
     def _codes(self, data: Observations) -> np.ndarray:
         return data.group * (len(self.coefficients) > 1)
@@ -152,40 +136,17 @@ Question = tuple[int, tuple[int, ...]]  # a variable, and those that may explain
 def sketch(data: Observations, question: Question) -> Explanation:
     """Find a good equation quickly."""
     regression = data.regression(*question)
-    return Explanation.of(regression, Growth(regression, MAX_TERMS).run(exchange=False)[-1])
+    return Explanation.of(data, question[0], regression, Growth(regression, MAX_TERMS).run(exchange=False)[-1])
 
 
 @one_blas_thread()
 def explain(data: Observations, question: Question) -> Explanation:
-    """Find the equation with the shortest description."""
-    best = _robust_sum(data, question, RESOLUTION)
-    if not best.is_series:
-        return best
-    if best.error < 3 * SERIES_RESOLUTION:
-        best = _robust_sum(data, question, SERIES_RESOLUTION)
-    # Growth is greedy, and the first terms of a series often come from a variable that only resembles the input.
-    while len(best.inputs) > 1:
-        fewer = [tuple(each for each in best.inputs if each != column) for column in best.inputs]
-        rival = min(
-            (_robust_sum(data, (question[0], own), SERIES_RESOLUTION) for own in fewer), key=attrgetter("score")
-        )
-        if rival.score >= best.score:
-            break
-        best = rival
-    return best
-
-
-def _robust_sum(data: Observations, question: Question, resolution: float) -> Explanation:
-    """Grow a sum, and if some errors stand far out, grow it again with less weight on their rows."""
-    regression = data.regression(*question, resolution=resolution)
-    best = Growth(regression, MAX_TERMS).run()[-1]
-    first_root = regression.root
-    squares = best.residual**2
-    if best.error > resolution and squares @ tail_weights(best.residual) < (1 - HEAVY_SHARE) * squares.sum():
+    """Find the equation with the shortest description. If some errors stand far out, their rows get less weight."""
+    regression = data.regression(*question)
+    best, first_root = Growth(regression, MAX_TERMS).run()[-1], regression.root
+    if best.error > RESOLUTION and tail_weights(best.residual).min() < 1:
         for _ in range(REWEIGHTINGS):
-            regression = data.regression(
-                *question, tail_weights(best.residual * first_root / regression.root), resolution
-            )
+            regression = data.regression(*question, tail_weights(best.residual * first_root / regression.root))
             best = regression.solve(best.terms, best)
         best = Growth(regression, MAX_TERMS).run()[-1]
-    return Explanation.of(regression, best)
+    return Explanation.of(data, question[0], regression, best)

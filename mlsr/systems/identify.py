@@ -11,7 +11,7 @@ from mlsr.systems import published
 from mlsr.systems.equations import settle
 from mlsr.systems.report import METHODS
 from mlsr.systems.result import NOISES, Hierarchy
-from mlsr.systems.shortest import shortest_graph
+from mlsr.systems.shortest import Graph, shortest_graph
 from mlsr.systems.variables import read_system
 
 
@@ -20,6 +20,7 @@ def hierarchy(
     stimuli: str | Iterable[str],
     *,
     states: str | Iterable[str] | None = None,
+    tiers: Iterable[str | Iterable[str]] | None = None,
     method: str = "shortest",
     shared_inputs: bool | None = None,
     noise: str | None = None,
@@ -43,6 +44,9 @@ def hierarchy(
         The system's inputs, which nothing in the table causes.
     states
         The variables to explain; by default every other numeric column.
+    tiers
+        Lists of variables, earliest first. No edge runs from a later tier to an earlier one, and neither does a path
+        through variables that are in no tier, except with ``naive``. A stimulus may be in a tier too.
     method : {"shortest", "naive", "h1", "h2"}
         The acyclic graph that describes the whole table most briefly, or one of Icke and Bongard's methods.
     shared_inputs
@@ -79,21 +83,23 @@ def hierarchy(
     if method != "shortest" and noise is not None:
         raise MlsrError('noise= belongs to method="shortest". Leave one of them out.')
     settings = Settings.from_keywords({"variance": "common", "operators": operators, "effort": effort, "seed": seed})
-    system = read_system(data, stimuli, states, group, weights, missing)
+    system = read_system(data, stimuli, states, tiers, group, weights, missing)
     rows = system.observations(settings.operators or DEFAULT_OPERATORS, settings.seed)
 
     with Runner(n_jobs, executor, progress) as runner, one_blas_thread():
-        rivals, noise_found = [], "process"
+        doubtful, rivals, noise_found = set[tuple[int, int]](), list[Graph](), "process"
         if method == "shortest":
             found = shortest_graph(rows, system.states, shared, noise, runner)
-            graph, rivals, noise_found = found.graph, found.rivals(), "measurement" if found.denoise else "process"
+            graph, noise_found = found.graph, "measurement" if found.denoise else "process"
+            doubtful, rivals = found.rivals()
         elif method == "naive":
             graph = published.naive(rows, system.states, settings.seed, runner)
         else:
             graph = published.hierarchical(rows, system.states, method, shared, settings.seed, runner)
-        nodes, doubtful = settle(system, graph, rivals, settings, shared, runner)
+        nodes, close = settle(system, rows, graph, rivals, settings, shared, runner)
 
     names = system.names
+    doubtful = {(source, target) for source, target in doubtful | close if source in nodes[target].inputs}
     fits = {names[state]: nodes[state].fit for state in system.states}
     return Hierarchy(
         stimuli=tuple(name for name in names if name not in fits),
@@ -105,4 +111,5 @@ def hierarchy(
         noise=noise_found,
         nobs=len(system.table),
         n_dropped=system.whole.n_dropped,
+        tiers=system.tiers,
     )
