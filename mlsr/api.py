@@ -3,6 +3,7 @@
 import math
 import warnings
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from numbers import Real
 from typing import Any
 
@@ -22,6 +23,7 @@ from mlsr.model.specify import check_variance, specify
 from mlsr.parallel import Runner
 from mlsr.report import remarks
 from mlsr.search.ranking import Ranking
+from mlsr.search.varying import as_setting
 
 _SHARED: tuple[str, ...] = ("structures", "weights", "missing", "family", "context", "n_jobs", "executor", "progress")
 _NOISE = ("serial", "censored", "zero_inflated")
@@ -35,7 +37,8 @@ def msr(
     structures: Iterable[str] = (),
     weights: Any = None,
     missing: str = "drop",
-    family: str = "gaussian",
+    family: str | None = None,
+    varying: str | Iterable[str] | Mapping[str, Iterable[str]] | None = None,
     reml: bool = False,
     serial: str | bool | None = None,
     censored: str | None = None,
@@ -63,10 +66,15 @@ def msr(
         ``"drop"`` leaves out incomplete rows, and ``"raise"`` refuses them.
     family
         ``"gaussian"``, ``"student"``, ``"gamma"``, ``"poisson"``, ``"negative_binomial"`` or ``"binomial"``.
+        By default the search chooses between the first two.
+    varying
+        What differs between groups, which by default the search chooses: parameters by their letters, as printed, or
+        predictors, each for its slope or the parameters of its curve. A dict gives a list for each level.
     reml
         Whether ``varcorr()`` and ``llf`` are by restricted maximum likelihood. Standard errors always are.
     serial
-        A column in which the residuals of an innermost group are correlated, as ``rho**distance``.
+        A column in which the residuals of an innermost group are correlated, as ``rho**distance``. By default the
+        search may find such correlation along a predictor; False forbids it.
     censored
         A column that is -1, 0 or 1 where the true response is below, at or above the recorded one.
     zero_inflated
@@ -87,19 +95,20 @@ def msr(
     variance : {None, "common", "group", "power", "proportional", "combined"}
         The residual variance; by default the search chooses.
     operators : list of str
-        From ``+ - * / ** exp log sqrt sin cos``; ``^`` means ``**``.
+        From ``+ - * / ** exp log sqrt sin cos min max``; ``^`` means ``**``.
     head : int, default 3
         The head length of the expressions that are searched exhaustively.
-    max_parameters, max_size : int, default 6 and 40
-        The most parameters and nodes in an equation.
+    max_parameters, max_size : int
+        The most parameters in an equation, and nodes in its curve. By default the curve has at most 6 and 40, beside
+        any number of plain covariates.
     effort : float, default 1
         Scales the work of the search. The same effort gives the same result.
     time_limit : float
         Seconds after which the best equation so far is returned.
     textbook : bool, default True
-        Whether textbook curves seed the search.
+        Whether the named curves are tried, and preferred.
     prune : bool, default True
-        Whether hopeless candidates are abandoned early.
+        Whether ``method="paper"`` abandons hopeless candidates early.
     require, increasing, decreasing : str or list of str
         Predictors that must appear, or in which the curve must be monotone over the data's range.
     positive : bool, default False
@@ -116,10 +125,13 @@ def msr(
     >>> sleep = mlsr.datasets.load("sleepstudy")
     >>> print(mlsr.msr("Reaction ~ sr(Days) | Subject", sleep).summary())
     """
-    chosen = Settings.from_keywords({**settings, "reml": reml}, _SHARED)
+    frame = _table(formula, data)
+    left_open: dict[str, Any] = {"choose_family": family is None, "choose_serial": serial is None}
+    chosen = Settings.from_keywords(settings, _SHARED)
+    chosen = replace(chosen, reml=reml, varying=as_setting(varying, frame.columns), **left_open)
+    family = "gaussian" if family is None else family
     if chosen.method == "paper" and family != "gaussian":
         raise MlsrError('method="paper" is least squares, so it is Gaussian only. Use the default method="mixed".')
-    frame = _table(formula, data)
     options = {"weights": weights, "missing": missing, "family": family, "structures": structures, "context": context}
     options |= {"serial": serial, "censored": censored, "zero_inflated": zero_inflated}
     with Runner(n_jobs, executor, progress) as runner:

@@ -13,7 +13,9 @@ from mlsr.errors import MlsrError
 
 PAPER_OPERATORS = ("+", "-", "*", "/", "**")
 DEFAULT_OPERATORS = (*PAPER_OPERATORS, "exp", "log", "sqrt")
-ALL_OPERATORS = (*DEFAULT_OPERATORS, "sin", "cos")
+ALL_OPERATORS = (*DEFAULT_OPERATORS, "sin", "cos", "min", "max")
+MOST_PARAMETERS = 6  # in a curve, unless the user says otherwise; plain covariates come on top
+_FROM_THE_CALL = ("varying", "choose_family", "choose_serial")  # what ``msr`` makes of its own arguments
 VARIANCES = ("common", "group", "power", "proportional", "combined")
 
 
@@ -26,7 +28,7 @@ class Settings:
     variance: str | None = None
     operators: tuple[str, ...] | None = None
     head: int = 3
-    max_parameters: int = 6
+    max_parameters: int | None = None
     max_size: int = 40
     effort: float = 1.0
     time_limit: float | None = None
@@ -38,6 +40,9 @@ class Settings:
     positive: bool = False
     seed: int = 0
     reml: bool = False
+    varying: tuple[tuple[str, tuple[str, ...]], ...] = ()
+    choose_family: bool = True
+    choose_serial: bool = True
 
     def __post_init__(self) -> None:
         check_choice("method", self.method, ("mixed", "paper"))
@@ -45,7 +50,9 @@ class Settings:
         check_choice("variance", self.variance, (None, *VARIANCES))
         plain: dict[str, Any] = {
             "head": check_count("head", self.head),
-            "max_parameters": check_count("max_parameters", self.max_parameters),
+            "max_parameters": None
+            if self.max_parameters is None
+            else check_count("max_parameters", self.max_parameters),
             "max_size": check_count("max_size", self.max_size),
             "seed": check_count("seed", self.seed, least=0),
             "effort": _check_positive("effort", self.effort),
@@ -60,13 +67,20 @@ class Settings:
             raise MlsrError(f"{both[0]!r} is in both increasing= and decreasing=. Keep it in one.")
         if self.method == "mixed" and self.aggregate != "harmonic":
             raise MlsrError('aggregate= belongs to the published algorithm. Add method="paper", or leave it out.')
+        if self.method == "paper" and self.varying:
+            raise MlsrError('method="paper" fits each group apart, so every parameter varies. Leave out varying=.')
         if self.method == "paper" and self.variance is not None:
             raise MlsrError('method="paper" fits each group apart and has no variance model. Leave out variance=.')
+
+    @property
+    def most_parameters(self) -> int:
+        """The most parameters in a curve."""
+        return self.max_parameters or MOST_PARAMETERS
 
     @classmethod
     def from_keywords(cls, keywords: Mapping[str, Any], others: Iterable[str] = ()) -> "Settings":
         """Build settings from a call's keywords. For a misspelt one, suggest a setting or one of ``others``."""
-        known = [field.name for field in fields(cls)]
+        known = [field.name for field in fields(cls) if field.name not in _FROM_THE_CALL]
         for name in keywords:
             if name not in known:
                 raise MlsrError(f"There is no setting {name!r}. {suggest(name, [*known, *others])}")

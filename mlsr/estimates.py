@@ -33,12 +33,11 @@ class Estimates(Fitted):
         chosen: int = 0,
         reserved: Iterable[str] = (),
     ) -> Self:
-        """Take one of a search's finalists, by default the winner, to its exact optimum."""
+        """Report one of a search's finalists, by default the winner."""
         finalists, settings = list(ranking.candidates), settings or Settings()
-        asked = settings.variance == "power"
-        own = spec_for(spec, finalists[chosen])
-        finished = fitting.finish(own, finalists[chosen].estimate, runner, reml=settings.reml, free_power=asked)
-        finalists[chosen] = replace(finalists[chosen], estimate=finished)
+        if settings.reml:
+            restricted = fitting.restricted(spec_for(spec, finalists[chosen]), finalists[chosen].estimate, runner)
+            finalists[chosen] = replace(finalists[chosen], estimate=restricted)
         return cls(spec, replace(ranking, candidates=tuple(finalists)), settings, "msr", chosen, reserved)
 
     # The equation

@@ -43,7 +43,7 @@ class MSRRegressor(RegressorMixin, BaseEstimator):
         group: str | int | Sequence[str | int] | None = None,
         *,
         method: str = "mixed",
-        family: str = "gaussian",
+        family: str | None = None,
         variance: str | None = None,
         operators: Sequence[str] | None = None,
         max_parameters: int | None = None,

@@ -62,7 +62,7 @@ def cross_validate(
     per_fold: bool = False,
     weights: Any = None,
     missing: str = "drop",
-    family: str = "gaussian",
+    family: str | None = None,
     context: Mapping[str, Any] | None = None,
     seed: int = 0,
     n_jobs: int | None = None,
@@ -113,7 +113,8 @@ def cross_validate(
     if isinstance(folds, str):
         folds, frame = column(frame, folds), frame.drop(columns=folds)
     is_auto = auto_candidates(formula, frame, weights) is not None
-    shared: dict[str, Any] = {"missing": missing, "family": family, "context": context}
+    shared: dict[str, Any] = {"missing": missing, "family": family or "gaussian", "context": context}
+    chosen = {"family": family} if model == "msr" else {}
     reading = {name: options[name] for name in READING if options.get(name)}
     spec = (without_level if is_auto else specify)(
         formula, frame, kind=KINDS[model], weights=weights, **shared, **reading
@@ -127,7 +128,9 @@ def cross_validate(
     with Runner(n_jobs, executor, progress) as runner:
         threads = max(1, runner.workers // len(labels)) if executor is None else 1
         kept, kept_weights = frame.iloc[spec.positions], weights_of_rows(weights, frame, spec.positions)
-        plan = _Plan(formula, kept, numbers, kept_weights, model, {**options, **shared, "seed": seed}, threads)
+        plan = _Plan(
+            formula, kept, numbers, kept_weights, model, {**options, **shared, **chosen, "seed": seed}, threads
+        )
         outcomes = runner.map(_run_fold, plan, range(len(labels)), "folds")
     return _tabulate(spec, numbers, labels, outcomes, per_fold)
 
@@ -186,10 +189,9 @@ def _single_level(fit: Fit, n_jobs: int) -> Fit:
     """Repeat a fit on the same rows and predictors, without its groups."""
     if not (given := fit.user_spec).levels:
         return fit
-    roles = tuple("search" if role == "group" else role for role in given.roles)
     # Times put rows in order only within their groups.
     encoder = replace(given.encoder, levels=())
-    spec = replace(given, levels=(), random=(), times=None, roles=roles, encoder=encoder)
+    spec = replace(given, levels=(), random=(), times=None, encoder=encoder)
     settings = for_spec(fit.settings, spec)
     if fit.kind != "msr":
         estimate = fitting.refit(spec, fit.estimate, settings.seed)

@@ -147,7 +147,6 @@ def spoilt(name, value):
         ("y ~ x | g", TABLE, "'y ~ sr(x) | g'"),
         ("y ~ sr(x^2) | g", TABLE, "I(x^2)"),
         ("y ~ sr(x) | g + sex", TABLE.assign(sex=TABLE.g), "the two levels are the same"),
-        ("y ~ sr(x + sex) | g", TABLE, "y ~ sex + sr(...)"),
         (FORMULA, TABLE.assign(x=pd.to_datetime(TABLE.x, unit="D")), "Convert it to a number first"),
         (FORMULA, TABLE.assign(g="all"), "only one group"),
         (FORMULA, TABLE.assign(g=range(80)), "as many groups as rows"),

@@ -9,7 +9,19 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from mlsr.bench import crossed, intervals, levels, plants, real, scale, simulations, synthetic, timing, versus_r
+from mlsr.bench import (
+    crossed,
+    intervals,
+    levels,
+    plants,
+    real,
+    scale,
+    simulations,
+    synthetic,
+    timing,
+    treatments,
+    versus_r,
+)
 from mlsr.bench.methods import METHODS
 from mlsr.bench.msrbench import SETUPS
 from mlsr.bench.report import Table, hardware
@@ -31,6 +43,7 @@ BENCHMARKS: dict[str, Callable[..., list[Table]]] = {
         simulations.families,
         plants.plants,
         intervals.coverage,
+        treatments.treatment,
         timing.timing,
         scale.scale,
         versus_r.nlme,

@@ -82,7 +82,8 @@ def _add_file_options(parser: argparse.ArgumentParser) -> None:
 def _add_model_options(parser: argparse.ArgumentParser, example: str) -> None:
     parser.add_argument("formula", help=f"such as '{example}', in single quotes")
     parser.add_argument("data", help=_DATA)
-    parser.add_argument("--family", help="gaussian (default), student, gamma, poisson, negative_binomial or binomial")
+    family_help = "gaussian, student, gamma, poisson, negative_binomial or binomial (a search picks from the first two)"
+    parser.add_argument("--family", help=family_help)
     parser.add_argument("--weights", metavar="COLUMN", help="precisions, or a binomial's trials")
     parser.add_argument("--missing", choices=["drop", "raise"], help="what to do with incomplete rows (default: drop)")
     _add_run_options(parser)
@@ -118,8 +119,12 @@ def _add_fit(parser: argparse.ArgumentParser) -> None:
     model.add_argument("--no-serial", action="store_const", const=False, dest="serial", help="they are independent")
     model.add_argument("--censored", metavar="COLUMN", help="-1, 0 or 1: the true value is below, at or above")
     model.add_argument("--zero-inflated", action="store_true", default=None, help="counts have a share of extra zeros")
+    varying_help = "what differs by group, or LEVEL=NAME,NAME for each level (default: the search's choice; nlme: all)"
+    model.add_argument("--varying", nargs="*", action="extend", metavar="NAME", help=varying_help)
     search = parser.add_argument_group("the search")
-    search.add_argument("--operators", type=str.split, metavar="'+ * exp'", help="from + - * / ** exp log sqrt sin cos")
+    search.add_argument(
+        "--operators", type=str.split, metavar="'+ * exp'", help="from + - * / ** exp log sqrt sin cos min max"
+    )
     search.add_argument("--max-parameters", type=int, metavar="N", help="the most parameters in an equation")
     search.add_argument("--effort", type=float, help="scales the work (default: 1)")
     search.add_argument("--time-limit", type=float, metavar="SECONDS", help="then return the best so far")
@@ -129,8 +134,6 @@ def _add_fit(parser: argparse.ArgumentParser) -> None:
         search.add_argument(f"--{direction}", nargs="+", metavar="NAME", help=f"the curve is {direction} in these")
     search.add_argument("--positive", action="store_true", default=None, help="the curve is positive")
     own = parser.add_argument_group("with --method nlme")
-    varying_help = "parameters that differ by group (default: all), or LEVEL=NAME,NAME for each level"
-    own.add_argument("--varying", nargs="*", action="extend", metavar="NAME", help=varying_help)
     own.add_argument("--lognormal", nargs="+", action="extend", metavar="NAME", help="these vary on the log scale")
     effects_help = "a linear model for a parameter, such as 'A=Diet + weight'"
     own.add_argument("--effects", nargs="+", action="extend", type=_effect, metavar="NAME=TERMS", help=effects_help)

@@ -27,7 +27,7 @@ _MODEL = ("variance", "reml", "serial", "censored", "zero_inflated")
 _SEARCH = ("operators", "max_parameters", "effort", "time_limit", "structures")
 _CONSTRAINTS = ("require", "increasing", "decreasing", "positive")
 _BY_METHOD = {
-    "mixed": (*_SEARCH, *_CONSTRAINTS),
+    "mixed": (*_SEARCH, *_CONSTRAINTS, "varying"),
     "paper": (*_SEARCH, *_CONSTRAINTS),
     "nlme": ("varying", "start", "lognormal", "effects"),
     "rism": (),

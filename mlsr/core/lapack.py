@@ -20,6 +20,8 @@ def _routine(name: str) -> Any:
     external = types.ExternalFunction(f"mlsr_{name}", types.void(*[types.uintp] * 5))
 
     def interpreted(matrix: np.ndarray, size: int, words: np.ndarray) -> int:
+        if not size:
+            return 0
         matrix[:size, :size], info = getattr(lapack, name)(matrix[:size, :size])
         return info
 

@@ -54,7 +54,7 @@ def _step(
 
 
 @helper
-def _descend(
+def descend(
     machine: Machine,
     rows: Rows,
     group: int,
@@ -97,7 +97,7 @@ def _descend(
 
 
 @helper
-def _solve_linear(machine: Machine, rows: Rows, group: int, points: np.ndarray, crosses: np.ndarray) -> float:
+def solve_linear(machine: Machine, rows: Rows, group: int, points: np.ndarray, crosses: np.ndarray) -> float:
     """Put ``points[0]``, with its linear parameters solved, in ``points[1]``; return its sum of squares."""
     scalar()
     code, p = machine.code, points.shape[1]
@@ -166,13 +166,13 @@ def _fit_group(
             points[0, redrawn] *= 0.85 + 0.3 * table[0, trial, 1] if ruggedness > 1 and trial % 8 < 4 else np.nan
         if nonlinear:
             draw_start(machine, rows, group, table, trial, work.value, work.handles, points[0])
-        loss = _solve_linear(machine, rows, group, points, crosses)
+        loss = solve_linear(machine, rows, group, points, crosses)
         if abs(loss) < np.inf:
             n_kept = _keep(points[1], max(loss, 0.0), n_kept, kept, work.losses)
     best = np.inf
     for place in range(n_kept):
         copy(kept[place], points[0])
-        loss = _descend(machine, rows, group, effort, points, crosses) if p else work.losses[place]
+        loss = descend(machine, rows, group, effort, points, crosses) if p else work.losses[place]
         if loss < best:
             best = loss
             copy(points[0], given)
@@ -229,9 +229,9 @@ def descend_each(
     for number in range(len(theta)):
         copy(theta[number], points[0])
         draw_start(machine, rows, 0, table, trials[number], value, handles, points[0])
-        loss = _solve_linear(machine, rows, 0, points, crosses)
+        loss = solve_linear(machine, rows, 0, points, crosses)
         copy(points[1], points[0])
         if effort.iterations and p and abs(loss) < np.inf:
-            loss = _descend(machine, rows, 0, effort, points, crosses)
+            loss = descend(machine, rows, 0, effort, points, crosses)
         copy(points[0], theta[number])
         losses[number] = max(loss, 0.0) if abs(loss) < np.inf else np.inf

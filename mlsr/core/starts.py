@@ -9,6 +9,7 @@ from mlsr.core.evaluator import (
     ADD,
     COLUMN,
     CONSTANT,
+    COS,
     DIV,
     EXP,
     LOG,
@@ -18,6 +19,7 @@ from mlsr.core.evaluator import (
     NEG,
     PARAMETER,
     POW,
+    SIN,
     SPOW,
     SQRT,
     SUB,
@@ -27,6 +29,7 @@ from mlsr.core.jit import helper, scalar
 from mlsr.core.linearise import Machine, Rows
 
 _MASK_BITS = 62
+_TURNS = 5  # a wave's angle is up to this much larger, since it may come round several times
 
 
 def draw_table(seed: int, trials: int) -> np.ndarray:
@@ -174,6 +177,8 @@ def draw_start(
             result = 0.0
         else:
             positive = op == POW or LOG <= op <= SQRT
+            if op == SIN or op == COS:  # noqa: SIM109
+                factor *= 1 + _TURNS * table[0, trial, slot & 63]
             _rescale(left, factor / (value[left] if positive else abs(value[left])), value, handles, theta)
             u = value[left]
             if op == POW or op == SPOW:  # noqa: SIM109

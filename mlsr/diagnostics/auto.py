@@ -123,8 +123,10 @@ def _on_rows(formula: str, frame: pd.DataFrame, rows: np.ndarray, options: dict[
 
 
 def for_spec(settings: Settings, spec: ModelSpec) -> Settings:
-    """Give a single-level model one variance where the settings ask for one in each group."""
-    return replace(settings, variance="common") if settings.variance == "group" and not spec.levels else settings
+    """Leave out, for a single-level model, what the settings say of groups."""
+    if spec.levels:
+        return settings
+    return replace(settings, variance="common" if settings.variance == "group" else settings.variance, varying=())
 
 
 def _groups_differ(ranking: Ranking) -> bool:

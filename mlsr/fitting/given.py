@@ -15,7 +15,7 @@ from mlsr.fitting.laplace import maximise, refit_fixed, restrict
 from mlsr.fitting.linear import linear_model
 from mlsr.fitting.mixed import CLOSE, EXACT, Mixing, Solution, is_singular, remix, solve, transfer
 from mlsr.fitting.optima import best_optimum, climb_from, look_again
-from mlsr.fitting.sample import FREE_POWERS, SEARCHED_POWERS, Sample, prepare
+from mlsr.fitting.sample import Sample, prepare
 from mlsr.fitting.separate import QUICK, least_squares, pooled
 from mlsr.fitting.state import as_estimate, resume
 from mlsr.formula.spec import ModelSpec
@@ -162,18 +162,10 @@ def refit(spec: ModelSpec, estimate: Estimate, seed: int) -> Estimate:
 
 @np.errstate(all="ignore")
 @one_blas_thread()
-def finish(
-    spec: ModelSpec, estimate: Estimate, runner: Runner | None = None, reml: bool = False, free_power: bool = False
-) -> Estimate:
-    """Take a search's estimate to the exact maximum of the likelihood.
-
-    Unless ``free_power``, the power of a variance keeps the limits under which the search preferred it.
-    """
-    if estimate.pooling == "none":
-        return estimate
+def restricted(spec: ModelSpec, estimate: Estimate, runner: Runner | None = None) -> Estimate:
+    """Estimate a search's finalist again, by REML."""
     sample, start, parts = resume(spec, replace(estimate, reml=False))
-    sample = replace(sample, scales=replace(sample.scales, powers=FREE_POWERS if free_power else SEARCHED_POWERS))
     start = remix(sample, start, MODES._replace(iterations=3, tolerance=1e-3, moments=True))
     if not start.deviance < np.inf:
         return estimate
-    return as_estimate(sample, _conclude(sample, start, reml, runner), parts, bool(spec.levels))
+    return as_estimate(sample, _conclude(sample, start, True, runner), parts, bool(spec.levels))

@@ -17,7 +17,9 @@ from mlsr.fitting.quadrature import correction, count_nodes
 from mlsr.fitting.sample import Sample
 from mlsr.fitting.shapes import likelihood_of
 from mlsr.parallel import Runner
+from mlsr.structures.operators import KINKS
 from mlsr.structures.program import linear_parameters
+from mlsr.structures.tree import nodes
 
 JOINT_MODES = MODES._replace(start=JOINT)
 
@@ -30,6 +32,8 @@ _ROWS_IN_A_TASK = 20_000
 _MOST_INTEGRATED, _MOST_IF_NORMAL = 3_000_000, 500_000
 _NEGLIGIBLE = 0.03
 _CHARTS = 4
+# The most gradients on one chart; and the same, with the most charts, for a search, which finishes many fits.
+_GRADIENTS, _QUICK = 300, (12, 2)
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,7 +62,9 @@ def _deviances(objective: _Objective, task: tuple[np.ndarray, Solution]) -> np.n
     return objective.chart.deviances(points, near, objective.schedule)
 
 
-def _descend(objective: _Objective, runner: Runner | None, most_steps: int = 60) -> Solution:
+def _descend(
+    objective: _Objective, runner: Runner | None, most_steps: int = 60, gradients: int = _GRADIENTS
+) -> Solution:
     chart = objective.chart
     n_tasks = min(len(chart.directions), chart.sample.n * len(chart.directions) // _ROWS_IN_A_TASK + 1)
     origin, steps = np.zeros(len(chart.directions)), _DIFFERENCE * np.eye(len(chart.directions))
@@ -67,7 +73,9 @@ def _descend(objective: _Objective, runner: Runner | None, most_steps: int = 60)
         return replace(chart.origin, converged=False)
 
     def value_and_gradient(point: np.ndarray) -> tuple[float, np.ndarray]:
-        nonlocal best, slope
+        nonlocal best, slope, gradients
+        if (gradients := gradients - 1) < 0:  # a flat floor ends the descent
+            return -1e6, np.zeros(len(point))
         here = _at(objective, (point, best)) if point.any() else best
         if not here.deviance < best.deviance + 1e3:
             return 1e3, np.zeros(len(point))
@@ -104,14 +112,20 @@ def _lifted(objective: _Objective, solution: Solution) -> Solution | None:
     return found if found.deviance < solution.deviance - _FLAT else None
 
 
-def _climb(sample: Sample, solution: Solution, integrated: bool, runner: Runner | None) -> Solution:
-    reml = solution.mixing.reml
-    for attempt in range(_CHARTS):  # a chart can stop suiting on the way
+def _climb(
+    sample: Sample, solution: Solution, integrated: bool, runner: Runner | None, quick: bool = False
+) -> Solution:
+    reml, (gradients, charts) = solution.mixing.reml, _QUICK if quick else (_GRADIENTS, _CHARTS)
+    # At a kink no gradient vanishes. There the optimum is where a fresh descent gains nothing.
+    kinked = any(node[0] in KINKS for node in nodes(solution.tree))
+    for attempt in range(charts):  # a chart can stop suiting on the way
         chart, before = chart_about(sample, solution, fixed=not reml, variances=True), solution.deviance
         objective = _Objective(chart, JOINT_MODES if reml else MODES, integrated)
-        solution = _descend(objective, runner)
+        solution = _descend(objective, runner, gradients=gradients)
         if lifted := _lifted(objective, solution):
             solution = replace(lifted, converged=False)
+        elif kinked and solution.deviance > before - 10 * _FLAT:
+            return replace(solution, converged=True)
         elif solution.converged or (attempt and not solution.deviance < before - _FLAT):
             break
     return solution
@@ -124,15 +138,16 @@ def is_least_squares(sample: Sample, solution: Solution) -> bool:
     return quadratic and (linear or not solution.mixing.varying)
 
 
-def maximise(sample: Sample, solution: Solution, runner: Runner | None = None) -> Solution:
+def maximise(sample: Sample, solution: Solution, runner: Runner | None = None, quick: bool = False) -> Solution:
     """Take a solution to the maximum of the likelihood; ``converged`` tells whether the gradient vanished.
 
-    Under REML, the fixed effects end at their joint mode with the random ones.
+    Under REML, the fixed effects end at their joint mode with the random ones. If ``quick``, quadrature corrects the
+    likelihood at Laplace's optimum, and does not move it.
     """
-    return solution if solution.finished else replace(_maximise(sample, solution, runner), finished=True)
+    return solution if solution.finished else replace(_maximise(sample, solution, runner, quick), finished=True)
 
 
-def _maximise(sample: Sample, solution: Solution, runner: Runner | None) -> Solution:
+def _maximise(sample: Sample, solution: Solution, runner: Runner | None, quick: bool) -> Solution:
     exact = is_least_squares(sample, solution)
     refined = remix(sample, solution, EXACT if exact else _NEAR)
     if refined.deviance < solution.deviance + 1 and (
@@ -143,12 +158,12 @@ def _maximise(sample: Sample, solution: Solution, runner: Runner | None) -> Solu
     rounding = sample.n * sample.scales.rounding / solution.variances.min()
     if (exact and solution.converged) or rounding > 1e-13 or sample.is_exact(solution.variances):
         return solution
-    nodes = count_nodes(sample, solution)
-    affordable = 0 < nodes * sample.n <= (_MOST_IF_NORMAL if sample.is_normal else _MOST_INTEGRATED)
+    n_nodes = count_nodes(sample, solution)
+    affordable = not quick and 0 < n_nodes * sample.n <= (_MOST_IF_NORMAL if sample.is_normal else _MOST_INTEGRATED)
     if affordable and not sample.is_normal:
         return _climb(sample, solution, True, runner)
-    laplace = _climb(sample, solution, False, runner)
-    solution = _integrated(sample, laplace) if nodes else laplace
+    laplace = _climb(sample, solution, False, runner, quick)
+    solution = _integrated(sample, laplace) if n_nodes else laplace
     # Spread over the groups, a correction moves the optimum by about its square over their count: one step's worth.
     if affordable and (solution.deviance - laplace.deviance) ** 2 > _NEGLIGIBLE * sample.n_groups:
         objective = _Objective(chart_about(sample, laplace, fixed=True, variances=True), MODES, integrated=True)

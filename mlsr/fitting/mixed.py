@@ -57,8 +57,9 @@ class Solution:
     """A structure's mixed model on one sample, as ``mlsr.core.mixed.State`` describes it, with all constants.
 
     The border's coefficients are split into ``linear`` ones, and effects ``(n_groups, p)`` for each ``crossed`` level.
-    ``information (p, p)`` sums the groups' ``J'J``, and ``moments`` holds each level's ``H``. ``aliased`` says that the
-    linear terms can stand in for a parameter. A ``finished`` solution has been through ``maximise``, or its like.
+    ``information (p, p)`` sums the groups' ``J'J`` over their variances, ``marginal (p, p)`` is what the nested levels'
+    random effects leave of that, and ``moments`` holds each level's ``H``. ``aliased`` says that the linear terms can
+    stand in for a parameter. A ``finished`` solution has been through ``maximise``, or its like.
     """
 
     tree: Tree
@@ -73,6 +74,7 @@ class Solution:
     deviance: float = np.inf
     converged: bool = False
     information: np.ndarray = field(default_factory=lambda: np.zeros((0, 0)))
+    marginal: np.ndarray = field(default_factory=lambda: np.zeros((0, 0)))
     moments: np.ndarray = field(default_factory=lambda: np.zeros((0, 0, 0)))
     aliased: bool = False
     finished: bool = False
@@ -233,7 +235,8 @@ def solve_with_work(
         shapes=state.shapes[0],
         deviance=float(state.deviance[0]),
         converged=bool(state.converged[0]),
-        information=work.present.crosses.sum(axis=0)[arrangement.upper],
+        information=np.einsum("gjk,g->jk", work.present.crosses, 1 / state.variances[0])[arrangement.upper],
+        marginal=work.linearised.trailing.information[-p - 1 :, -p - 1 :][arrangement.upper],
         moments=work.linearised.posterior.information,
         aliased=bool(len(sample.linear.hosts) and (idle > arrangement.pinned).any()),
     )
@@ -280,12 +283,6 @@ def transfer(source: Sample, solution: Solution, sample: Sample) -> Solution:
     if modes.deviance == np.inf:
         return solve(sample, solution.tree, solution.mixing, solution.fixed[None], CLOSE)
     return remix(sample, modes, CLOSE._replace(start=WARM))
-
-
-def reliabilities(sample: Sample, solution: Solution) -> np.ndarray:
-    """Return ``(n_levels, q)``: along each principal direction, the share of the groups' spread that is real."""
-    whitened = solution.factors.swapaxes(1, 2) @ solution.moments @ solution.factors
-    return np.linalg.eigvalsh(whitened) / sample.nesting.counts[:, None]
 
 
 def is_singular(sample: Sample, solution: Solution, term: RandomTerm) -> bool:

@@ -11,10 +11,10 @@ from mlsr.core.linearise import Rows
 from mlsr.fitting.border import ADDITIVE, Linear, lay_out
 from mlsr.formula.spec import ModelSpec
 from mlsr.model.families import FAMILIES, Family
+from mlsr.model.noise import FREE_LIMITS
 
 ROWS_FOR_OWN_VARIANCE = 8
 _TAIL = 4.0
-FREE_POWERS, SEARCHED_POWERS = (-10.0, 10.0), (-1.0, 2.0)
 
 
 @dataclass(frozen=True)
@@ -24,8 +24,8 @@ class Scales:
     ``rounding`` is the variance of the rounding error in a residual, and ``least_variance`` the residual variance at
     which a fit counts as exact. A variance that follows the mean is measured at ``typical_mean``, and stops falling at
     ``least_mean``. A serial correlation is estimated at the short distance ``gap``, so that it can vanish between any
-    two rows, and is reported at the ``typical_gap``. It can be negative if it is ``signed``. The power of
-    the mean that a scale follows stays between ``powers``.
+    two rows, and is reported at the ``typical_gap``. It can be negative if it is ``signed``. The ``limits``
+    are as in ``Noise``.
     """
 
     rounding: float
@@ -35,7 +35,7 @@ class Scales:
     gap: float = 1.0
     typical_gap: float = 1.0
     signed: bool = False
-    powers: tuple[float, float] = FREE_POWERS
+    limits: tuple[float, float, float] = FREE_LIMITS
 
 
 @dataclass(frozen=True, eq=False)
@@ -169,6 +169,10 @@ class Sample:
         if n_groups < self.n_groups:
             groups = groups[self.sizes[groups] >= min(np.median(self.sizes), np.sort(self.sizes)[-n_groups])]
             groups = groups[((np.arange(n_groups) + 0.5) * len(groups) / n_groups).astype(int)]
+        return self.of_groups(groups, n_rows)
+
+    def of_groups(self, groups: np.ndarray, n_rows: int) -> "Sample":
+        """Take some groups in the order given, and about ``n_rows`` of their rows."""
         sizes = self.sizes[groups]
         ordered = np.sort(sizes)  # small groups are kept whole, and the large ones share what is left
         cap = ((n_rows - np.cumsum(ordered) + ordered) // np.arange(len(ordered), 0, -1)).max()

@@ -23,7 +23,7 @@ THOROUGH = Effort(trials=60, descents=6, iterations=100, tolerance=1e-11)
 
 Starts = Sequence[np.ndarray] | np.ndarray | None
 
-_table = lru_cache(maxsize=8)(draw_table)
+draws = lru_cache(maxsize=8)(draw_table)
 
 
 def machine_for(programs: Programs) -> Machine:
@@ -55,7 +55,7 @@ def least_squares(
     for number, start in enumerate(() if starts is None else starts):
         theta[number, :, : start.shape[-1]] = start
     losses = np.empty(theta.shape[:2])
-    fit_groups(programs, rows, effort, _table(seed, 512), machine_for(programs), theta, losses)
+    fit_groups(programs, rows, effort, draws(seed, 512), machine_for(programs), theta, losses)
     return theta, losses
 
 

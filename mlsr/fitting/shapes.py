@@ -17,7 +17,7 @@ _SPREADS = {
     "proportional": (POWER, 1.0, 1.0, 1.0),
     "combined": (COMBINED, 0.5, 0.0, 1.0),
 }
-_MOST_SERIAL, _LEAST_SERIAL = 1 - 1e-5, 1e-6
+_LEAST_SERIAL = 1e-6
 _MOST_LOGIT = 12.0
 _NONE = np.zeros(0)
 
@@ -40,14 +40,12 @@ def likelihood_of(sample: Sample, variance: str) -> Likelihood:
 
 def shapes_of(sample: Sample, variance: str) -> tuple[np.ndarray, Limits]:
     """Return where the shapes start, and their limits."""
-    table = np.zeros((3, 4))
-    table[:, SPREAD] = [
-        min(max(value, sample.scales.powers[0]), sample.scales.powers[1]) for value in _SPREADS[variance][1:]
-    ]
+    table, (least_power, most_power, most_serial) = np.zeros((3, 4)), sample.scales.limits
+    table[:, SPREAD] = [min(max(value, least_power), most_power) for value in _SPREADS[variance][1:]]
     if sample.family.shape is not None:
         table[:, OWN] = np.log(sample.family.shape[1:])
     if sample.times is not None:
-        start, most = np.arctanh(np.array([0.2, _MOST_SERIAL]) ** (sample.scales.gap / sample.scales.typical_gap))
+        start, most = np.arctanh(np.array([0.2, most_serial]) ** (sample.scales.gap / sample.scales.typical_gap))
         table[:, SERIAL] = start, -most if sample.scales.signed else _LEAST_SERIAL, most
     if sample.zero_inflated:
         table[:, ZEROS] = -2.0, -_MOST_LOGIT, _MOST_LOGIT
@@ -80,6 +78,7 @@ def as_noise(sample: Sample, variance: str, variances: np.ndarray, shapes: np.nd
         correlation=None if sample.times is None else correlation,
         gap=gap,
         censored=sample.censoring is not None,
+        limits=scales.limits,
     )
 
 

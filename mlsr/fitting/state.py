@@ -8,7 +8,7 @@ from mlsr.fitting.algebra import square_root
 from mlsr.fitting.equation import Split, split
 from mlsr.fitting.estimate import Estimate
 from mlsr.fitting.mixed import Mixing, Solution, is_singular
-from mlsr.fitting.sample import FREE_POWERS, SEARCHED_POWERS, Sample, prepare
+from mlsr.fitting.sample import Sample, prepare
 from mlsr.fitting.shapes import as_noise, count_noise, from_noise
 from mlsr.formula.spec import ModelSpec
 from mlsr.model.random import RandomTerm, count_covariances
@@ -65,9 +65,7 @@ def resume(spec: ModelSpec, estimate: Estimate) -> tuple[Sample, Solution, Split
     classes = np.unique(noise.sigma, return_inverse=True)[1] if noise.variance == "group" else None
     # A group that a search fitted exactly stays at the search's resolution, where the other groups still count.
     least = max(sample.least_variance, 0.0 if classes is None else 0.01 * float(noise.sigma.min()) ** 2)
-    # A power that a search's limit stopped stays there.
-    powers = SEARCHED_POWERS if np.isclose(noise.power, SEARCHED_POWERS).any() else FREE_POWERS
-    scales = replace(sample.scales, least_variance=least, least_mean=noise.floor, powers=powers)
+    scales = replace(sample.scales, least_variance=least, least_mean=noise.floor, limits=noise.limits)
     sample = replace(sample, classes=classes, scales=scales)
     terms = tuple(RandomTerm(level, parts.in_tree(own)) for level, own in estimate.terms)
     mixing = Mixing(variance=noise.variance, written=terms, pinned=parts.in_tree(estimate.pinned), reml=estimate.reml)

@@ -67,8 +67,8 @@ class ModelSpec:
         ``(n_columns, n)``, C-contiguous. The leaf ``("x", j)`` of a tree reads row ``j``.
     names, roles
         For each row of ``x``. A role is ``search`` (numeric, inside ``sr()``, or a predictor of ``nlme`` or
-        ``rism``), ``group`` (an indicator of a categorical column inside ``sr()`` that is constant within
-        groups), ``linear`` (outside ``sr()``, with one coefficient for all groups), ``random`` (only in a term such
+        ``rism``), ``group`` (an indicator of a factor inside ``sr()``),
+        ``linear`` (outside ``sr()``, with one coefficient for all groups), ``random`` (only in a term such
         as ``(x | g)``, so without a fixed effect), ``effect`` (in ``effects=``) or ``offset``.
     levels
         The crossed ones, then the nested ones from the outermost in; empty for a single-level model.

@@ -22,6 +22,8 @@ from mlsr.formula.transforms import CATEGORICAL, Recipe
 
 DOT = Node("dot", ".")
 
+MOST_SEARCHED_CATEGORIES = 40
+
 
 @dataclass(frozen=True)
 class Column:
@@ -118,26 +120,23 @@ class Coder(Learner):
         return Column(node.label, role, recipe, self.values(recipe, node.label), node)
 
     def searched(self, node: Node, levels: tuple[Level, ...]) -> list[Column]:
-        """Make a predictor's column, or the indicators of a categorical one that describes the groups."""
+        """Make a predictor's column, or a factor's indicators."""
         if not self._is_categorical(node):
             return [replace(found, role="search") for found in self._numbers(node)]
         factor, codes = self._categories(node)
-        levels = tuple(level for level in levels if level.open)
-        larger = [level for level in levels if 2 <= len(factor.values) < len(level.labels)]
-        if not levels:
-            reason = "the formula does not end in a level"
-        elif not larger:
-            reason = f"it has {len(factor.values)} for {len(levels[-1].labels)} groups"
-        elif all(varies_within(codes, level.codes) for level in larger):
-            reason = "it varies within groups"
-        else:
-            return [self._indicator(node, category, "group") for category in range(1, len(factor.values))]
-        if node.kind == "name" and spells_numbers(self.frame[node.value]):
+        count = len(factor.values)
+        groups = [level for level in levels if level.open and not varies_within(codes, level.codes)]
+        describes = any(count < len(level.labels) for level in groups)
+        if not describes and node.kind == "name" and spells_numbers(self.frame[node.value]):
             return [self.numeric(node, "search")]
+        if 2 <= count <= MOST_SEARCHED_CATEGORIES and (describes or not groups):
+            return [self._indicator(node, category, "group") for category in range(1, count)]
+        reason = "one for each group" if groups and not describes else str(count)
         raise DataError(
-            f"The column {factor.name!r} holds text or categories ({listing(factor.values, 3)}). In sr() these must be "
-            f"constant within groups, at least two and fewer than the groups, but {reason}. Move it outside sr() as a "
-            f"linear term (y ~ {node.text} + sr(...)), make it the level after |, or convert it to numbers."
+            f"The column {factor.name!r} holds text or categories ({listing(factor.values, 3)}). A factor in sr() has "
+            f"2 to {MOST_SEARCHED_CATEGORIES} categories, and fewer than the groups if it is constant within them, but "
+            f"this has {reason}. Move it outside sr() as a linear term (y ~ {node.text} + sr(...)), make it the level "
+            "after |, or convert it to numbers."
         )
 
     def linear(self, model: Expansion, role: str, numeric_role: str | None = None) -> list[Column]:

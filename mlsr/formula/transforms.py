@@ -51,7 +51,7 @@ OPERATIONS = {
     "log1p": Operation(1, np.log1p, lambda u: (1 / (1 + u),), lambda s, u: s.log(1 + u)),
     **{sign: _comparison(sign, test) for sign, test in zip(COMPARISONS, _TESTS, strict=True)},
 }
-UNARY, BINARY = (tuple(name for name, row in OPERATIONS.items() if row.arity == arity) for arity in (1, 2))
+BINARY = tuple(name for name, row in OPERATIONS.items() if row.arity == 2)
 FUNCTIONS = tuple(name for name in OPERATIONS if name.isidentifier() and name != "neg")
 CATEGORICAL = ("C", "factor", "as.factor")
 TRANSFORMS = (*FUNCTIONS, "center", "scale", *CENTRING, "poly", "I", *CATEGORICAL)

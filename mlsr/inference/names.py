@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from itertools import count, islice, permutations
 
@@ -12,10 +12,8 @@ from mlsr.fitting.estimate import Estimate
 from mlsr.formula.spec import ModelSpec
 from mlsr.inference.factors import factor_terms
 from mlsr.structures.program import evaluate
-from mlsr.structures.tree import Tree, nodes, parameters
+from mlsr.structures.tree import LETTERS, Tree, nodes, parameters
 
-# No e, i, l or o, which read as constants or digits, and no x, y or z, which read as variables.
-LETTERS = "abcdfghkmnpqrstuvw"
 PROBES = 12
 MAX_ORDERS = 5040
 
@@ -98,13 +96,15 @@ def _group_effects(spec: ModelSpec, estimate: Estimate) -> dict[int, tuple[int, 
     effects: dict[int, tuple[int, int]] = {}
     if not spec.levels or estimate.pooling == "none":
         return effects
+    counts = Counter(nodes(estimate.tree))
     for node in nodes(estimate.tree):
         if node[0] == "add" and (found := _coefficient(node[2])):
             host = node[1]
             while host[0] == "add":
                 host = host[1]
             parameter, column = found
-            if host[0] == "p" and parameter not in estimate.varying and _is_group_level(spec, column):
+            everywhere = host[0] == "p" and counts[host] == counts["p", parameter]
+            if everywhere and parameter not in estimate.varying and _is_group_level(spec, column):
                 effects[parameter] = host[1], column
     return effects
 

@@ -7,6 +7,8 @@ import numpy as np
 from mlsr.model.families import FAMILIES, Family
 from mlsr.model.responses import Responses
 
+FREE_LIMITS = (-10.0, 10.0, 1 - 1e-5)
+
 
 @dataclass(frozen=True)
 class Noise:
@@ -30,6 +32,8 @@ class Noise:
         whole. Under Student's t it is the innovations of that process that have the t distribution.
     censored
         Whether some responses were only bounds.
+    limits
+        The least and the most power, and the most correlation between neighbouring rows, that the fit allowed.
     """
 
     name: str
@@ -43,6 +47,7 @@ class Noise:
     correlation: float | None = None
     gap: float = 1.0
     censored: bool = False
+    limits: tuple[float, float, float] = FREE_LIMITS
 
     @property
     def family(self) -> Family:

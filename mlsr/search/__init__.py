@@ -6,7 +6,7 @@ from mlsr.blas import one_blas_thread
 from mlsr.control import Settings
 from mlsr.formula.spec import ModelSpec
 from mlsr.parallel import Runner
-from mlsr.search.mixed import search_mixed
+from mlsr.search.loop import search_mixed
 from mlsr.search.paper import search_paper
 from mlsr.search.ranking import Ranking
 

@@ -11,12 +11,21 @@ from mlsr.errors import MlsrError
 from mlsr.fitting.sample import Sample
 from mlsr.formula.spec import ModelSpec
 from mlsr.model.families import FAMILIES
-from mlsr.structures.program import evaluate_parts, slopes
+from mlsr.structures.intervals import singular_cells
+from mlsr.structures.program import evaluate, evaluate_parts, slopes
 from mlsr.structures.tree import Tree, columns, nodes
 
-_MARGIN = 0.1
-_POINTS = 128
+_POINTS = 256
 _CURVES_AT_ONCE = 256
+
+
+def predictors_of(spec: ModelSpec) -> dict[str, tuple[int, ...]]:
+    """Map each name inside ``sr()`` to its rows of ``x``: one for a number, and a factor's indicators."""
+    found: dict[str, tuple[int, ...]] = {spec.names[column]: (column,) for column in spec.with_role("search")}
+    for column in spec.with_role("group"):
+        name = spec.names[column].partition("[T.")[0]
+        found[name] = (*found.get(name, ()), column)
+    return found
 
 
 @dataclass(frozen=True)
@@ -30,127 +39,121 @@ class Demands:
     @classmethod
     def read(cls, spec: ModelSpec, settings: Settings) -> "Demands":
         """Look the settings' names up among the predictors."""
-        known = {spec.names[column]: column for column in spec.with_role("search")}
-        for name in (*settings.require, *settings.increasing, *settings.decreasing):
+        known = predictors_of(spec)
+        numbers = [name for name, own in known.items() if spec.roles[own[0]] == "search"]
+        for name in settings.require:
             if name not in known:
-                raise MlsrError(f"{name!r} is not a numeric predictor inside sr(). {suggest(name, list(known))}")
-        monotone = [(known[name], 1) for name in settings.increasing] + [(known[n], -1) for n in settings.decreasing]
+                raise MlsrError(f"{name!r} is not a predictor inside sr(). {suggest(name, list(known))}")
+        for name in (*settings.increasing, *settings.decreasing):
+            if name not in numbers:
+                raise MlsrError(f"{name!r} is not a numeric predictor inside sr(). {suggest(name, numbers)}")
+        signs = dict.fromkeys(settings.increasing, 1) | dict.fromkeys(settings.decreasing, -1)
         positive = settings.positive and FAMILIES[spec.family].scaled  # other families' means are positive anyway
-        return cls(frozenset(known[name] for name in settings.require), tuple(monotone), positive)
+        required = frozenset(column for name in settings.require for column in known[name])
+        return cls(required, tuple((known[name][0], sign) for name, sign in signs.items()), positive)
+
+    @property
+    def on_shape(self) -> bool:
+        """Whether anything is demanded of the curve's values."""
+        return bool(self.positive or self.monotone)
 
 
 @dataclass(frozen=True, eq=False)
-class Probe:
-    """Points ``(d, n)`` in the box that the predictors span, then points in a box a tenth wider."""
+class Box:
+    """The range of each column, and that of the response on the link scale."""
 
-    points: np.ndarray
-    n_inside: int
-    response_span: float
+    low: np.ndarray
+    high: np.ndarray
+    response: tuple[float, float]
 
     @classmethod
-    def around(cls, sample: Sample, varied: list[int], origins: Sequence[tuple[int, float]] = ()) -> "Probe":
-        """Spread points over the ranges of the ``varied`` columns; the others take values from the data."""
-        x = sample.rows.x
-        low, high = x.min(axis=1, keepdims=True), x.max(axis=1, keepdims=True)
-        margin = _MARGIN * (high - low)
-        # A quantity that is never negative, such as a dose, is not extended below zero, nor one below its origin.
-        floor = np.zeros_like(low)
-        for column, origin in origins:
-            floor[column] = origin
-        wide_low = np.where(low >= 0, np.maximum(low - margin, floor + (low - floor) / 5), low - margin)
-        observed = x[:, np.linspace(0, sample.n - 1, min(sample.n, _POINTS // 2)).astype(int)]
+    def around(cls, sample: Sample, margin: float = 0.0) -> "Box":
+        """Span a sample's rows, and a share of their range on each side.
+
+        A quantity that is never negative, such as a dose, stays above zero.
+        """
+        low, high, y = sample.rows.x.min(axis=1), sample.rows.x.max(axis=1), sample.working.y
+        reach, floor = margin * (high - low), np.maximum(low / 2, 1e-12 * high)
+        return cls(np.where(low >= 0, np.maximum(low - reach, floor), low - reach), high + reach, (y.min(), y.max()))
+
+    def with_fixed(self, value: float) -> "Box":
+        """Add a column that has one value."""
+        return Box(np.append(self.low, value), np.append(self.high, value), self.response)
+
+    def cells(self, used: list[int]) -> tuple[np.ndarray, np.ndarray]:
+        """Cut the box along some columns; return the cells' lower and upper corners, ``(d, n_cells)``."""
+        used = used[:8]
+        steps = int(_POINTS ** (1 / max(len(used), 1)) + 1e-9)
+        places, width = np.indices([steps] * len(used)).reshape(len(used), -1), (self.high - self.low)[used, None]
+        low, high = (np.repeat(end[:, None], places.shape[1], axis=1) for end in (self.low, self.high))
+        low[used] += width * places / steps
+        high[used] = low[used] + width / steps
+        return low, high
+
+    def points(self, used: list[int]) -> tuple[np.ndarray, int]:
+        """Return the corners in some columns, then points spread inside, as ``(d, n)``; and the count of corners."""
+        corners = np.array(list(product((0.0, 1.0), repeat=min(len(used), 6)))).T
         rng = np.random.default_rng(0)
-        spread = np.array([rng.permutation(_POINTS) for _ in varied]).reshape(-1, _POINTS) / (_POINTS - 1)
-        corners = np.array(list(product((0.0, 1.0), repeat=min(len(varied), 6)))).T
-        corners = np.resize(corners, (len(varied), corners.shape[1]))
-        boxes = []
-        for start, end, shares in ((low, high, spread), (wide_low, high + margin, spread[:, ::4])):
-            shares = np.hstack([shares, corners])
-            box = observed[:, np.arange(shares.shape[1]) % observed.shape[1]]
-            box[varied] = start[varied] * (1 - shares) + end[varied] * shares
-            boxes.append(box)
-        points = np.hstack([observed, *boxes])
-        return cls(points, points.shape[1] - boxes[1].shape[1], float(np.ptp(sample.working.y)))
+        inside = np.array([rng.permutation(_POINTS) for _ in used]) / (_POINTS - 1)
+        shares = np.hstack([np.resize(corners, (len(used), corners.shape[1])), inside])
+        points = np.repeat(self.low[:, None], shares.shape[1], axis=1)
+        points[used] += (self.high - self.low)[used, None] * shares
+        return points, corners.shape[1]
 
 
-@dataclass(frozen=True)
-class Behaviour:
-    """What probing found.
-
-    ``pole`` is the part of the equation that reaches zero within the range, or the whole if it is undefined there.
-    ``swing`` is the curves' span within the range over the response's, and ``flare`` how far a curve goes beyond
-    the range over its span within; infinite for a pole there.
-    """
-
-    pole: Tree | None
-    swing: float
-    flare: float
-    allowed: bool
+def singularity(tree: Tree, curves: np.ndarray, box: Box) -> np.ndarray | None:
+    """Return a point ``(d,)`` near which one of the curves ``(n_curves, p)`` is singular, if there is one."""
+    suspects = curves[singular_cells(tree, box.low[:, None], box.high[:, None], curves)[:, 0]]
+    for first in range(0, len(suspects), _CURVES_AT_ONCE):
+        low, high = box.cells(sorted(columns(tree)))
+        if (marked := singular_cells(tree, low, high, suspects[first : first + _CURVES_AT_ONCE]).any(axis=0)).any():
+            return (low + high)[:, marked.argmax()] / 2
+    return None
 
 
-def _factors(tree: Tree) -> list[Tree]:
-    if tree[0] == "mul":
-        return _factors(tree[1]) + _factors(tree[2])
-    return _factors(tree[1]) if tree[0] in ("pow", "spow", "neg", "div") else [tree]
+def _tiled(tree: Tree, curves: np.ndarray, box: Box) -> tuple[np.ndarray, np.ndarray, int]:
+    points, n_corners = box.points(sorted(columns(tree)))
+    return np.tile(points, len(curves)), np.repeat(np.arange(len(curves)), points.shape[1]), n_corners
 
 
-def _risks(tree: Tree) -> list[tuple[Tree, Tree]]:
-    """List each part whose zero would be a pole, with the exponent that must be negative for that, if any."""
-    risks = []
-    for node in nodes(tree):
-        if node[0] in ("div", "pow", "spow"):
-            base, exponent = (node[2], ()) if node[0] == "div" else node[1:]
-            if not (exponent and exponent[0] == "c" and exponent[1] > 0):
-                risks += [(part, exponent) for part in _factors(base) if columns(part)]
-        elif node[0] == "log" and columns(node):
-            risks.append((node[1], ()))
-    return risks
+def has_spike(tree: Tree, curves: np.ndarray, box: Box) -> bool:
+    """Tell whether a curve strays inside the box, by half the response's range, beyond that range and its corners."""
+    if not columns(tree):
+        return False
+    points, owner, n_corners = _tiled(tree, curves, box)
+    values = evaluate(tree, points, curves, owner).reshape(len(curves), -1)
+    low = values[:, :n_corners].min(axis=1, initial=box.response[0])
+    high = values[:, :n_corners].max(axis=1, initial=box.response[1])
+    return not (np.abs(values - (low + high)[:, None] / 2) <= (high - low)[:, None]).all()
 
 
-def examine(tree: Tree, curves: np.ndarray, probe: Probe, demands: Demands) -> Behaviour:
-    """Probe the curves with parameters ``(n_curves, p)``."""
-    risks, inside, n_points = _risks(tree), probe.n_inside, probe.points.shape[1]
-    parts = list(dict.fromkeys(part for risk in risks for part in risk if part))
-    pole, swing, flare, allowed = None, 0.0, 0.0, True
+def lacks_a_cycle(tree: Tree, theta: np.ndarray, box: Box) -> bool:
+    """Tell whether a sine wave does not come round once in the box, and so only imitates another curve."""
+    angles = [node[1] for node in nodes(tree) if node[0] == "sin" and columns(node)]
+    if not angles:
+        return False
+    points, owner, _ = _tiled(tree, theta[None], box)
+    return bool((np.ptp(evaluate_parts(tree, angles, points, theta[None], owner)[1:], axis=1) < 2 * np.pi).any())
+
+
+def meets(demands: Demands, tree: Tree, curves: np.ndarray, box: Box) -> bool:
+    """Tell whether all curves have the demanded shape throughout the box."""
+    if not demands.on_shape:
+        return True
     for first in range(0, len(curves), _CURVES_AT_ONCE):
         theta = curves[first : first + _CURVES_AT_ONCE]
-        points, owner = np.tile(probe.points, len(theta)), np.repeat(np.arange(len(theta)), n_points)
-        curve, *values = evaluate_parts(tree, parts, points, theta, owner).reshape(-1, len(theta), n_points)
-        for part, exponent in risks:
-            base = values[parts.index(part)]
-            harmful = values[parts.index(exponent)].min(axis=1) < 0 if exponent else True
-            if (harmful & (base[:, :inside].min(axis=1) <= 0) & (base[:, :inside].max(axis=1) >= 0)).any():
-                pole = part
-            elif (harmful & (base.min(axis=1) < 0) & (base.max(axis=1) > 0)).any():
-                flare = np.inf
-        low, high = curve[:, :inside].min(axis=1), curve[:, :inside].max(axis=1)
-        if not (np.isfinite(low) & np.isfinite(high)).all():
-            pole, allowed = pole or tree, allowed and not (demands.positive or demands.monotone)
-            continue
-        swing = max(swing, (high - low).max() / probe.response_span)
-        beyond = np.maximum(curve.max(axis=1) - high, low - curve.min(axis=1))
-        ratio = (beyond / np.maximum(high - low, 0.2 * probe.response_span)).max()
-        flare = max(flare, ratio) if np.isfinite(ratio) else np.inf
-        allowed = allowed and not (demands.positive and low.min() <= 0)
-        if demands.monotone:
-            gradient = slopes(tree, points, theta, owner).reshape(-1, len(theta), n_points)[:, :, :inside]
-            allowed = allowed and not any((sign * gradient[column] < 0).any() for column, sign in demands.monotone)
-    return Behaviour(pole, swing, flare, allowed and not (pole and (demands.positive or demands.monotone)))
+        points, owner, _ = _tiled(("add", tree, ("x", 0)), theta, box)
+        values, gradient = evaluate(tree, points, theta, owner), slopes(tree, points, theta, owner)
+        if not (values > (0 if demands.positive else -np.inf)).all():
+            return False
+        if any((sign * gradient[column] < 0).any() for column, sign in demands.monotone):
+            return False
+    return singularity(tree, curves, box) is None
 
 
-def pole_notes(
-    behaviour: Behaviour, names: Sequence[str], tree: Tree, curves: np.ndarray, probe: Probe
-) -> tuple[str, ...]:
-    """Say where the equation has a pole, if it has one."""
-    if behaviour.pole is None:
+def pole_notes(tree: Tree, curves: np.ndarray, box: Box, names: Sequence[str]) -> tuple[str, ...]:
+    """Say where the equation is singular, if it is."""
+    if (point := singularity(tree, curves, box)) is None:
         return ()
-    inside = probe.points[:, : probe.n_inside]
-    used = sorted(columns(behaviour.pole))
-    for theta in curves:
-        values = evaluate_parts(tree, [behaviour.pole], inside, theta[None], np.zeros(probe.n_inside, int))[1]
-        if not np.isfinite(values).all() or (behaviour.pole != tree and values.min() <= 0 <= values.max()):
-            break
-    point = np.argmin(np.where(np.isfinite(values), np.abs(values), -1))
-    place = ", ".join(f"{names[column]} = {inside[column, point]:.3g}" for column in used)
-    kind = "is undefined" if behaviour.pole == tree else "has a pole"
-    return (f"The equation {kind} within the predictors' range, for at least one curve, near {place}.",)
+    place = ", ".join(f"{names[column]} = {point[column]:.3g}" for column in sorted(columns(tree)))
+    return (f"At least one curve has a pole or a cusp, or ends, within the predictors' range, near {place}.",)

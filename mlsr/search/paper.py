@@ -20,7 +20,7 @@ from mlsr.fitting.separate import (
 from mlsr.formula.spec import ModelSpec
 from mlsr.parallel import Runner
 from mlsr.search.budget import Deadline
-from mlsr.search.guards import Demands, Probe, examine, pole_notes
+from mlsr.search.guards import Box, Demands, meets, pole_notes
 from mlsr.search.ranking import Candidate, Ranking
 from mlsr.search.resolution import for_search
 from mlsr.search.sweep import Sweep
@@ -132,7 +132,7 @@ def search_paper(spec: ModelSpec, settings: Settings, runner: Runner) -> Ranking
         raise MlsrError('method="paper" has one level. Write | a:b for a group in each combination, or use "mixed".')
     deadline, demands, sample = Deadline(settings.time_limit), Demands.read(spec, settings), for_search(prepare(spec))
     space = exhaustive_space(len(spec.x), settings.operators or PAPER_OPERATORS, settings.head)
-    wanted = (space.programs.sizes <= settings.max_parameters) & (space.sizes <= settings.max_size)
+    wanted = (space.programs.sizes <= settings.most_parameters) & (space.sizes <= settings.max_size)
     if demands.required:
         wanted &= [demands.required <= columns(tree) for tree in space.trees]
     if not len(numbers := np.flatnonzero(wanted)):
@@ -143,7 +143,7 @@ def search_paper(spec: ModelSpec, settings: Settings, runner: Runner) -> Ranking
     queue += [space.trees[numbers[place]] for place in np.argsort(scores, kind="stable") if scores[place] < np.inf]
 
     most = max([space.programs.sizes[numbers].max(), *(n_parameters(tree) for tree, _ in spec.structures)])
-    criterion, probe = _criterion(sample, most, settings), Probe.around(sample, list(range(len(spec.x))))
+    criterion, box = _criterion(sample, most, settings), Box.around(sample)
     finalists: list[Candidate] = []
     shared = (sample, settings.seed)
     while queue and len(finalists) < _FINALISTS:
@@ -153,11 +153,9 @@ def search_paper(spec: ModelSpec, settings: Settings, runner: Runner) -> Ranking
             if score == np.inf or not is_identifiable(information_by_group(sample, tree, theta).sum(axis=0)):
                 continue
             curves = np.vstack([theta, theta.mean(axis=0)])
-            if (behaviour := examine(tree, curves, probe, demands)).allowed:
+            if meets(demands, tree, curves, box):
                 estimate = separate_estimate(sample, tree, theta, losses, bool(spec.levels))
-                finalists.append(
-                    Candidate(estimate, score, size(tree), pole_notes(behaviour, spec.names, tree, curves, probe))
-                )
+                finalists.append(Candidate(estimate, score, size(tree), pole_notes(tree, curves, box, spec.names)))
     if not finalists:
         raise MlsrError("No structure has the shape that was asked for. Relax it, or raise head=.")
 

@@ -15,7 +15,7 @@ class Candidate:
     Attributes
     ----------
     estimate
-        Its fit to all rows. ``mlsr.fitting.finish`` takes it to the exact optimum.
+        Its fit to all rows, at the optimum.
     score
         The ranking's criterion; lower is better.
     complexity
@@ -47,12 +47,15 @@ class Ranking:
         How many structures were tried.
     notes
         Sentences about the search that a summary must show, such as a time limit that was reached.
+    temperature
+        By how much the score's differences overstate the evidence about a curve's shape.
     """
 
     candidates: tuple[Candidate, ...]
     criterion: str
     n_structures: int
     notes: tuple[str, ...] = ()
+    temperature: float = 1.0
 
     @property
     def weights(self) -> np.ndarray:
@@ -60,7 +63,7 @@ class Ranking:
         if self.criterion != "score":
             return np.eye(len(self.candidates))[0]
         scores = np.array([candidate.score for candidate in self.candidates])
-        odds = np.exp((scores.min() - scores) / 2)
+        odds = np.exp((scores.min() - scores) / (2 * self.temperature))
         return odds / odds.sum()
 
 

@@ -1,143 +1,229 @@
-"""For one structure: which parameters vary, the variance model, and what group-level predictors explain."""
+"""For one curve: the noise, what varies, the covariates, and the parameters that turn out to be plain numbers."""
 
-from collections.abc import Iterator
-from dataclasses import replace
-from itertools import combinations
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import combinations, islice
+from operator import attrgetter
 
 import numpy as np
 
-from mlsr.fitting.laplace import maximise
-from mlsr.fitting.mixed import CLOSE, Mixing, Solution, remix, solve, transfer
-from mlsr.fitting.sample import Sample
-from mlsr.fitting.separate import CAREFUL
-from mlsr.search.problem import Problem, can_correlate
-from mlsr.search.score import Entry, is_sound, judge, least_score
-from mlsr.search.starts import solve_from_scratch, try_other_basins
-from mlsr.structures.tree import Tree, n_parameters, substitute
+from mlsr.fitting.algebra import inverse
+from mlsr.fitting.mixed import CLOSE
+from mlsr.fitting.quadrature import correction, count_nodes
+from mlsr.search.covariates import additions, is_needed
+from mlsr.search.fits import Proposal, begin, refit
+from mlsr.search.hypothesis import Effect, Hypothesis, Key, Scatter
+from mlsr.search.problem import Problem
+from mlsr.search.score import Entry, judge
+from mlsr.structures.folding import fold
+from mlsr.structures.tree import LEAVES, Tree, nodes
+
+Moves = Callable[[Problem, Entry], Iterable[Hypothesis]]
+
+_REACH = 5.0  # standard errors, beyond which a simpler hypothesis is not worth a fit
+_COINCIDENCE = 0.005  # a coefficient this near to a multiple of a half is hardly so by chance
+_RELIABLE = 0.9  # the share of the groups' spread that is real, beyond which a variance is surely needed
+_LAPLACE_ERROR = 0.1  # in deviance, the most by which Laplace's approximation errs for one row
+_score = attrgetter("score")
+_TRIES = 3  # of one kind of move, before it is given up
 
 
-def promote(problem: Problem, task: tuple[Tree, str, np.ndarray | None]) -> Entry:
-    """Fit a structure with all parameters varying, from optional starts, under the first variance model and another."""
-    tree, variance, start = task
-    hard = problem.sample.n_groups <= 6 and n_parameters(tree) <= 2
-    effort = CAREFUL._replace(trials=40, descents=4) if hard else CAREFUL
-    first = variance if variance == "group" else problem.variances[0]
-    mixing, whole = problem.all_varying(tree, first), problem.complete(tree)
-    solution = solve_from_scratch(problem.sample, whole, mixing, effort, problem.settings.seed, start)
-    if tree in problem.known and n_parameters(tree) > 3:
-        solution = try_other_basins(problem.sample, solution, problem.settings.seed)
-    return with_variances(problem, (solution, tree, (problem.variances[0], variance)))
+def _natural(entry: Entry, key: Key) -> tuple[np.ndarray, float]:
+    """Return a parameter's values in the population and the groups, and its error in a group that fixes it well."""
+    k, solution = entry.hypothesis.keys.index(key), entry.solution
+    values = np.append(solution.fixed[k], solution.modes[:, k])
+    error = math.sqrt(max(inverse(solution.information)[k, k], 0.0) * len(solution.variances) ** (np.ptp(values) > 0))
+    return (np.exp(values), error * math.exp(values[0])) if key in entry.hypothesis.lognormal else (values, error)
 
 
-def inherit(problem: Problem, task: tuple[Tree, Solution]) -> Entry:
-    """Fit a structure from the groups' modes in one that has a parameter more, leaving out each in turn."""
-    tree, parent = task
-    mixing, whole = problem.all_varying(tree, parent.mixing.variance), problem.complete(tree)
-    starts = [np.delete(parent.group_modes, k, axis=1) for k in range(n_parameters(tree) + 1)]
-    solutions = [solve(problem.sample, whole, mixing, start, CLOSE) for start in starts]
-    return judge(problem, tree, min(solutions, key=lambda solution: solution.deviance), settled=False)
+def _distance(values: np.ndarray, target: np.ndarray | float, error: float) -> float:
+    return float(np.median(np.abs(values - target)) / max(error, 1e-7 * np.abs(values).max(), 1e-300))
 
 
-def with_variances(problem: Problem, task: tuple[Solution, Tree, tuple[str, ...]]) -> Entry:
-    """Score a solution under the best of its own variance model and some others."""
-    solution, tree, variances = task
-    others = [variance for variance in dict.fromkeys(variances) if variance != solution.mixing.variance]
-    rivals = [remix(problem.sample, solution, variance=variance) for variance in others if solution.deviance < np.inf]
-    sound = [each for each in (solution, *rivals) if is_sound(problem, each)]
-    best = min(sound, key=lambda each: least_score(problem, tree, each, False), default=solution)
-    return judge(problem, tree, best, settled=False)
+def _numbers(problem: Problem, entry: Entry) -> Iterator[Hypothesis]:
+    """Replace a parameter by 0, 1 or another; an exponent or a precise one by a multiple of a half. Nearest first."""
+    hypothesis, found = entry.hypothesis, []
+    if hypothesis.name is not None and not hypothesis.name.name:
+        return
+    exponents = {node[2][1] for node in nodes(hypothesis.curve) if node[0] in ("pow", "spow") and node[2][0] == "p"}
+    own = {
+        key: _natural(entry, key) for key in hypothesis.keys if problem.may_vary(key) and not hypothesis.hosted_by(key)
+    }
+    for key, (values, error) in own.items():
+        middle = float(np.median(values))
+        exact = key in exponents or _REACH * error < _COINCIDENCE
+        for number in {round(2 * middle) / 2} if exact else {0.0, math.copysign(1.0, middle) * (_REACH * error < 1)}:
+            if key in hypothesis.own:
+                simpler = hypothesis.respelt({key: ("c", number)})
+            elif number and (effect := Effect(key[0], key[1:])) in hypothesis.effects:
+                curve: Tree = fold(("add", hypothesis.curve, ("mul", ("c", number), key[1])))
+                rest = tuple(each for each in hypothesis.effects if each != effect)
+                simpler = hypothesis.having(curve=curve, name=None, effects=rest)
+            else:
+                continue
+            found.append((_distance(values, number, error), simpler))
+    for first, second in combinations([key for key in own if key in hypothesis.own], 2):
+        first, second = sorted((first, second), key=lambda key: abs(own[key][0][0]))
+        (values, error), (others, their_error) = own[first], own[second]
+        multiple = float(np.round(others[0] / values[0])) if values[0] else 0.0
+        error = abs(multiple) * error + their_error
+        if np.ptp(others) > _REACH**2 * error:
+            tied = hypothesis.respelt({second: ("mul", ("c", multiple), ("p", first))})
+            found.append((_distance(others, multiple * values, error), tied))
+    yield from (simpler for distance, simpler in sorted(found, key=lambda pair: pair[0]) if distance < _REACH)
 
 
-def _best(problem: Problem, current: Entry, rivals: list[Solution]) -> Entry:
-    """Return the best of an entry and its rivals, probing only those whose likelihood gives them a chance."""
-    for bound, place in sorted(
-        (least_score(problem, current.tree, rival, True), place)
-        for place, rival in enumerate(rivals)
-        if is_sound(problem, rival)
-    ):
-        if bound < current.score:
-            entry = judge(problem, current.tree, rivals[place], settled=True)
-            current = entry if entry.score < current.score else current
-    return current
+def _free_exponent(problem: Problem, entry: Entry) -> Entry:
+    """Estimate each of a curve's fixed exponents in turn, and keep that where it pays."""
+    for node in dict.fromkeys(nodes(entry.hypothesis.curve) if entry.hypothesis.name is None else ()):
+        if (node[0] == "sqrt" or (node[0] == "pow" and node[2][0] == "c")) and not problem.deadline.passed():
+            key = max(entry.hypothesis.own, default=-1) + 1
+            curve = _replaced(entry.hypothesis.curve, node, ("pow", node[1], ("p", key)))
+            if curve != entry.hypothesis.curve:
+                freer = entry.hypothesis.having(curve=curve)
+                rival = refit(problem, entry, freer, start={key: 0.5 if node[0] == "sqrt" else node[2][1]})
+                entry = min(entry, judge(problem, rival) if rival.score < entry.score else rival, key=_score)
+    return entry
 
 
-def _simpler_mixings(problem: Problem, mixing: Mixing) -> Iterator[Mixing]:
-    for k in mixing.free:
-        yield replace(mixing, free=tuple(other for other in mixing.free if other != k))
-    if len(mixing.free) > 1 and can_correlate(problem.sample, len(mixing.free)):
-        yield replace(mixing, correlated=not mixing.correlated)
+def _replaced(tree: Tree, old: Tree, new: Tree) -> Tree:
+    if tree == old:
+        return new
+    return tree if tree[0] in LEAVES else (tree[0], *(_replaced(child, old, new) for child in tree[1:]))
 
 
-def _choose_mixing(problem: Problem, entry: Entry) -> Entry:
-    """Make parameters common one by one, or drop the correlations, while that pays."""
-    tried = {entry.solution.mixing}
-    while True:
-        mixings = [mixing for mixing in _simpler_mixings(problem, entry.solution.mixing) if mixing not in tried]
-        tried.update(mixings)
-        rivals = [solve(problem.sample, entry.solution.tree, mixing, entry.solution, CLOSE) for mixing in mixings]
-        better = _best(problem, entry, rivals)
-        if better is entry and entry.score == np.inf and (sound := [r for r in rivals if is_sound(problem, r)]):
+def _fewer_covariates(problem: Problem, entry: Entry) -> Iterator[Hypothesis]:
+    hypothesis = entry.hypothesis
+    squares = dict(zip(hypothesis.keys, entry.solution.fixed**2 / entry.covariance.diagonal(), strict=False))
+    support = {effect: np.nanmean([squares[key] for key in effect.keys]) for effect in hypothesis.effects}
+    varying = frozenset().union(*hypothesis.varying)
+    for effect in sorted(support, key=lambda effect: (effect.keys[0] in varying, support[effect])):
+        if not (support[effect] > _REACH**2 or is_needed(hypothesis, effect)):
+            yield hypothesis.having(effects=tuple(each for each in hypothesis.effects if each != effect))
+
+
+def _with_varying(hypothesis: Hypothesis, place: int, keys: frozenset[Key]) -> Hypothesis:
+    return hypothesis.having(varying=(*hypothesis.varying[:place], keys, *hypothesis.varying[place + 1 :]))
+
+
+def _reliabilities(problem: Problem, entry: Entry) -> dict[tuple[int, Key], float]:
+    """For each place among the open levels and each key that varies there: the share of its own spread that is real."""
+    hypothesis, solution, found = entry.hypothesis, entry.solution, {}
+    for place, level in enumerate(problem.sample.open_levels):
+        factor, n_groups = solution.factors[level], problem.sample.nesting.counts[level]
+        for key in (key for key in hypothesis.keys if key in hypothesis.varying[place] and not problem.told[place]):
+            k = solution.mixing.varying.index(hypothesis.keys.index(key))
+            others = np.delete(factor, k, axis=0)
+            others = others / np.maximum(np.linalg.norm(others, axis=1, keepdims=True), 1e-300)
+            own = factor[k] - others.T @ np.linalg.lstsq(others.T, factor[k], rcond=1e-10)[0]
+            found[place, key] = float(own @ own * solution.moments[level][k, k] / n_groups)
+    return found
+
+
+def _less_variation(problem: Problem, entry: Entry) -> Iterator[Hypothesis]:
+    hypothesis, shares = entry.hypothesis, _reliabilities(problem, entry)
+    # Serial correlation is for what the random effects leave, and may not take their place.
+    needed = 1 - _RELIABLE if hypothesis.scatter.serial else _RELIABLE
+    for place, key in sorted(shares, key=shares.__getitem__):
+        if shares[place, key] < needed or entry.score == math.inf:
+            yield _with_varying(hypothesis, place, hypothesis.varying[place] - {key})
+
+
+def _other_variation(problem: Problem, entry: Entry) -> Iterator[Hypothesis]:
+    """Let another parameter vary; in place of the weakest, where a level has as many as it may."""
+    hypothesis, shares = entry.hypothesis, _reliabilities(problem, entry)
+    for place, (own, most) in enumerate(zip(hypothesis.varying, problem.most_varying, strict=True)):
+        if not problem.told[place]:
+            by_need = sorted((key for key in hypothesis.keys if key in own), key=lambda key: -shares[place, key])
+            for key in (key for key in hypothesis.keys if key not in own and problem.may_vary(key)):
+                yield _with_varying(hypothesis, place, frozenset([key, *by_need[: most - 1]]))
+
+
+def _correlations(problem: Problem, entry: Entry) -> Iterator[Hypothesis]:
+    other = entry.hypothesis.having(correlated=not entry.hypothesis.correlated)
+    if problem.mixing(other) != entry.solution.mixing:
+        yield other
+
+
+def _lognormal_scales(problem: Problem, entry: Entry) -> Iterator[Hypothesis]:
+    """Let the curve's positive linear parameters vary on the log scale."""
+    hypothesis = entry.hypothesis
+    scales = set(hypothesis.own).intersection(frozenset().union(*hypothesis.varying)) - {*hypothesis.nonlinear}
+    scales = {key for key in scales if _natural(entry, key)[0].min() > 0}
+    if scales - hypothesis.lognormal and hypothesis.nonlinear:
+        yield hypothesis.having(lognormal=hypothesis.lognormal | scales)
+
+
+def _improve(problem: Problem, entry: Entry, moves: Moves, tried: set[Hypothesis]) -> Entry:
+    """Make moves of one kind for as long as one of the first few pays."""
+    while entry.solution.deviance < math.inf:
+        fresh = (each for each in map(problem.obeying, moves(problem, entry)) if each not in tried)
+        best = entry
+        for hypothesis in islice(fresh, _TRIES + (moves is additions)):
+            if problem.deadline.passed():
+                return best
+            tried.add(hypothesis)
+            rival = refit(problem, entry, hypothesis)
+            sound = rival.score < math.inf
+            rival = judge(problem, rival) if rival.beats(best) else rival
             # With fewer parameters varying, the groups' curves may yet take the demanded shape.
-            better = replace(entry, solution=min(sound, key=lambda rival: rival.deviance))
-        if better is entry:
-            return entry
-        entry = better
-
-
-def _choose_variance(problem: Problem, entry: Entry) -> Entry:
-    others = [variance for variance in problem.variances if variance != entry.solution.mixing.variance]
-    return _best(problem, entry, [remix(problem.sample, entry.solution, variance=variance) for variance in others])
-
-
-def _explain_parameters(problem: Problem, entry: Entry) -> Entry:
-    """Add to a parameter a multiple of a group-level predictor, or of a product of two that it has, while that pays."""
-    included: dict[int, list[Tree]] = {k: [] for k in entry.solution.mixing.free}
-    while True:
-        solution, p, best, chosen = entry.solution, len(entry.solution.fixed), entry, None
-        if p - len(problem.random_terms) >= problem.settings.max_parameters:
-            return entry
-        modes, *crossed = (np.pad(each, ((0, 0), (0, 1))) for each in (solution.modes, *solution.crossed))
-        start = replace(solution, fixed=np.append(solution.fixed, 0), modes=modes, crossed=tuple(crossed))
-        for k, terms in included.items():
-            plain = [term for term in terms if term[0] == "x"]
-            offered = [("x", column) for column in problem.group_level] + [
-                ("mul", *two) for two in combinations(plain, 2)
-            ]
-            for term in (term for term in offered if term not in terms):
-                tree = substitute(solution.tree, {("p", k): ("add", ("p", k), ("mul", ("p", p), term))})
-                rival = solve(problem.sample, tree, solution.mixing, start, CLOSE)
-                if (contender := _best(problem, entry, [rival])).score < best.score:
-                    best, chosen = contender, (terms, term)
-        if chosen is None:
-            return entry
+            if rival.beats(best) or (moves is _less_variation and best.score == math.inf and sound):
+                best = rival
+                if moves is not additions:
+                    break
+        if best is entry:
+            break
         entry = best
-        chosen[0].append(chosen[1])
+    return entry
 
 
-def carry_over(problem: Problem, source: Sample, entry: Entry, final: bool) -> Entry:
-    """Refit an entry from a smaller sample on the problem's."""
-    solution, sample = entry.solution, problem.sample
-    refitted = transfer(source, solution, sample)
-    # New groups that differ widely may not be reached from the population curve.
-    wide = solution.mixing.variance == "group" and source.n_groups < sample.n_groups
-    if refitted.deviance == np.inf or wide:
-        rival = solve_from_scratch(
-            sample, solution.tree, solution.mixing, CAREFUL, problem.settings.seed, solution.fixed
-        )
-        refitted = min(refitted, rival, key=lambda each: each.deviance)
-    return conclude(problem, entry.tree, refitted) if final else judge(problem, entry.tree, refitted, settled=True)
+def _apply(problem: Problem, entry: Entry, kinds: Iterable[Moves]) -> Entry:
+    tried = {entry.hypothesis}
+    for moves in kinds:
+        entry = _improve(problem, entry, moves, tried)
+    return entry
 
 
-def conclude(problem: Problem, tree: Tree, solution: Solution) -> Entry:
-    """Give the final verdict. A demanded shape must hold at the exact optimum, which is what the user will get."""
-    if (problem.demands.positive or problem.demands.monotone) and is_sound(problem, solution):
-        solution = maximise(problem.sample, solution)
-    return judge(problem, tree, solution, settled=True, final=True)
+def simplify(problem: Problem, entry: Entry) -> Entry:
+    """Rid an entry of the parameters that it does not need, and estimate the exponents that it has wrong."""
+    return _free_exponent(problem, _apply(problem, entry, (_fewer_covariates, _numbers)))
+
+
+def _integrated(problem: Problem, entry: Entry) -> float:
+    """Return the score with the error of Laplace's approximation taken out, which differs between kinds of noise."""
+    sample = problem.under(entry.hypothesis.scatter)
+    rough = entry.score < math.inf and count_nodes(sample, entry.solution)
+    return entry.score + (correction(sample, entry.solution) if rough else 0.0)
+
+
+def _switched(problem: Problem, entry: Entry, kind: Scatter) -> Entry:
+    """Refit with one departure from the user's noise switched on or off; return the entry itself if that loses."""
+    parts = zip(problem.scatters[0], entry.hypothesis.scatter, kind, strict=True)
+    scatter = Scatter._make(now if new == old else old if now == new else new for old, now, new in parts)
+    rival = judge(problem, refit(problem, entry, entry.hypothesis.having(scatter=scatter)), lenient=True)
+    if kind.heavy and scatter.heavy and rival.score < entry.score:
+        # An outlier's group may still cling to it, so start afresh from the typical group's curve too.
+        start = dict(zip(rival.hypothesis.keys, np.median(entry.solution.group_modes, axis=0).tolist(), strict=False))
+        afresh = judge(problem, begin(problem, Proposal(rival.hypothesis, start), CLOSE), lenient=True)
+        rival = min(rival, afresh, key=_score)
+    close = not kind.serial and abs(rival.score - entry.score) < _LAPLACE_ERROR * problem.sample.n
+    return min(entry, rival, key=lambda each: _integrated(problem, each) if close else each.score)
+
+
+def choose_noise(problem: Problem, entry: Entry, kinds: Sequence[Scatter] | None = None) -> Entry:
+    """Switch departures from the user's noise, or some ``kinds`` of them, on or off: first the one that pays most."""
+    kinds = problem.scatters[1:] if kinds is None else kinds
+    while kinds and entry.solution.deviance < math.inf:
+        rivals = {kind: _switched(problem, entry, kind) for kind in kinds if not problem.deadline.passed()}
+        if not (gains := {kind: rival.score for kind, rival in rivals.items() if rival is not entry}):
+            break
+        best = min(gains, key=gains.__getitem__)
+        entry, kinds = rivals[best], [kind for kind in kinds if kind != best]
+    return entry
 
 
 def refine(problem: Problem, entry: Entry) -> Entry:
-    """Settle an entry's variance model, random effects and group-level predictors."""
-    entry = _choose_mixing(problem, _choose_variance(problem, entry))
-    if problem.group_level and entry.score < np.inf and (explained := _explain_parameters(problem, entry)) is not entry:
-        entry = _choose_mixing(problem, explained)
-    return conclude(problem, entry.tree, _choose_variance(problem, entry).solution)
+    """Settle all that an entry leaves open."""
+    variation = (_other_variation, _correlations, _less_variation, _correlations)
+    covariates = (additions, _fewer_covariates, additions)
+    return _apply(problem, entry, (*covariates, _lognormal_scales, *variation, *covariates, _less_variation, _numbers))

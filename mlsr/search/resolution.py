@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from mlsr.fitting.sample import SEARCHED_POWERS, Sample
+from mlsr.fitting.sample import Sample
 
 _RESOLUTION = 1e-6
 _LEAST_MEAN = 1e-3
@@ -25,5 +25,5 @@ def for_search(sample: Sample) -> Sample:
         max(_RESOLUTION * typical, 1e-13 * magnitude) ** 2,
         _LEAST_MEAN * float(np.abs(y).mean()),
     )
-    scales = replace(sample.scales, least_variance=least_variance, least_mean=least_mean, powers=SEARCHED_POWERS)
+    scales = replace(sample.scales, least_variance=least_variance, least_mean=least_mean)
     return replace(sample, scales=scales)

@@ -151,11 +151,6 @@ def _gathered(form: Form) -> Form:
     return form
 
 
-def factored(form: Form) -> Form:
-    """Respell ``a + b * u`` as ``a * (b + u)``: the same family, but another mixed model. It is not normal."""
-    return (_as_term(form),) if len(form) > 1 and _all_free(form) else _gathered(form)
-
-
 def _times(left: Form, right: Form, power: int = 1) -> Form:
     return _product((_gathered(left), 1), (_gathered(right), power))
 

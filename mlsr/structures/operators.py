@@ -1,6 +1,6 @@
 """The one table of operators, which trees, programs, formulas, SymPy and printing all read."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import Any
 
@@ -90,3 +90,12 @@ _ROWS = (
 
 OPERATORS = {row.name: row for row in _ROWS}
 SPELLINGS = {spelling: row for row in _ROWS for spelling in row.spellings}
+KINKS = ("min", "max", "abs")
+
+
+def uses_only(tree: tuple[Any, ...], operators: Collection[str]) -> bool:
+    """Tell whether a tree is written with some operators, named as in a formula. A square counts as a product."""
+    if tree[0] not in OPERATORS:
+        return True
+    name = "mul" if tree[0] == "pow" and tree[2] == ("c", 2.0) else {"spow": "pow", "neg": "sub"}.get(tree[0], tree[0])
+    return OPERATORS[name].spellings[0] in operators and all(uses_only(child, operators) for child in tree[1:])

@@ -16,7 +16,7 @@ from mlsr.structures.tree import Tree
 
 HALF = 2 * math.log(2)  # a probability of one half, in units of deviance
 
-_BASES = ("x", "sum", "exp", "log", "sin", "cos", "min", "max", "s", "abs", "tanh", "arctan")
+_BASES = ("x", "sum", "exp", "log", "sin", "cos", "min", "max", "abs", "tanh", "arctan")
 _POWERS = (1.0, -1.0, 2.0, ANY, 0.5, -2.0, -0.5, 3.0, -3.0, 1.5, -1.5, 4.0, -4.0)
 
 
@@ -43,10 +43,9 @@ def _factor(atom: Form, power: float, n_columns: int) -> float:
         number = len(atom[2]) == 1 and not atom[2][0][1]
         exponent = _choice(atom[2][0][0], _POWERS) if number else _choice(ANY, _POWERS) + _sum(atom[2], n_columns)
         return (HALF if atom[1] == PARAMETER else _base(atom[1], n_columns)) + exponent + HALF * (kind == "spow")
-    if kind in ("x", "s"):
-        inner = 2 * math.log(n_columns) * (kind == "x")
-    else:
-        inner = sum(_sum(form, n_columns) for form in atom[1:])
+    if kind == "s":  # a coefficient that is used again
+        return 0.0
+    inner = 2 * math.log(n_columns) if kind == "x" else sum(_sum(form, n_columns) for form in atom[1:])
     return _choice(kind, _BASES) + inner + (0.0 if kind == "exp" else _choice(power, _POWERS))
 
 

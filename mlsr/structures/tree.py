@@ -16,6 +16,8 @@ Tree = tuple[Any, ...]
 LEAVES = ("x", "p", "c")
 BINARY = tuple(name for name, operator in OPERATORS.items() if operator.arity == 2)
 UNARY = tuple(name for name, operator in OPERATORS.items() if operator.arity == 1)
+# Parameters' names. No e, i, l or o, which read as constants or digits, and no x, y or z, which read as variables.
+LETTERS = "abcdfghkmnpqrstuvw"
 _LONGEST_CHAIN = 16
 
 

@@ -109,7 +109,7 @@ def _final_node(shared: tuple[System, Settings], task: tuple[int, Explanation]) 
     best = _fitted_sum(system, spec, inputs, explanation, settings)
     if explanation.is_final:
         return best
-    room = replace(settings, max_parameters=max(settings.max_parameters, len(inputs) + 2))
+    room = replace(settings, max_parameters=max(settings.most_parameters, len(inputs) + 2))
     try:
         ranking = search(spec, room, Runner(1))
     except MlsrError:  # No law passed the search's guards, as can happen near a ratio's pole. The sum stands.

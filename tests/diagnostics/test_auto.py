@@ -44,7 +44,7 @@ def test_a_level_coded_as_numbers_beats_the_equation_that_spells_it_out():
     data = table([1.7, 1.7, 3.1, 3.1]).assign(code=np.repeat([0, 1], 60))[["y", "x", "code"]]
     fit = mlsr.msr("y ~ sr(.) | auto()", data, **QUICK)
     assert fit.formula == "y ~ sr(.) | code"
-    assert "spells this level out" in verdict(fit)
+    assert "chose the level code" in verdict(fit)
 
 
 def test_without_a_usable_column_the_fit_has_a_single_level():

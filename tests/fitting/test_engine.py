@@ -247,8 +247,10 @@ def test_serial_correlation_can_vanish_between_the_closest_rows():
 
 
 def test_a_search_keeps_the_power_that_it_ranked_unless_the_power_is_asked_for():
-    problem = "Reaction ~ sr(Days) | Subject", mlsr.datasets.load("sleepstudy")
-    chosen, asked = mlsr.msr(*problem, effort=0.1), mlsr.msr(*problem, effort=0.1, variance="power")
+    rng, g, x = np.random.default_rng(0), np.repeat(range(10), 20), np.tile(np.linspace(0, 1, 20), 10)
+    mean = 10 + rng.normal(0, 0.5, 10)[g] + 20 * x
+    problem = "y ~ sr(x) | g", {"g": g, "x": x, "y": mean + 1e-4 * mean**3 * rng.normal(size=200)}
+    chosen, asked = (mlsr.msr(*problem, effort=0.1, family="gaussian", variance=each) for each in (None, "power"))
     assert chosen.noise_params["power"] == pytest.approx(2.0)
-    assert asked.llf == pytest.approx(mlsr.rism("Reaction ~ Days | Subject", problem[1], variance="power").llf, abs=0.1)
+    assert asked.noise_params["power"] == pytest.approx(3.0, abs=0.4)
     assert asked.llf > chosen.llf + 1

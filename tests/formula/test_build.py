@@ -83,7 +83,7 @@ def test_group_level_categories():
     spec = build_spec("uptake ~ sr(conc + Type + Treatment) | Plant", plants)
     assert spec.roles == ("search", "group", "group")
     np.testing.assert_array_equal(spec.x[1], plants.Type == "Quebec")
-    with pytest.raises(DataError, match="12 for 12 groups"):
+    with pytest.raises(DataError, match="has one for"):
         build_spec("uptake ~ sr(conc + Plant) | Plant", plants)
 
 

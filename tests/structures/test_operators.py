@@ -11,10 +11,8 @@ from mlsr.control import DEFAULT_OPERATORS
 from mlsr.core.linearise import Rows
 from mlsr.fitting.separate import THOROUGH, least_squares
 from mlsr.report.equation import as_latex, as_text
-from mlsr.structures.growth import neighbours, uses_only
-from mlsr.structures.length import describe
 from mlsr.structures.normal import normal_form
-from mlsr.structures.operators import OPERATORS, SPELLINGS
+from mlsr.structures.operators import OPERATORS, SPELLINGS, uses_only
 from mlsr.structures.program import evaluate, linear_parameters, pack
 from mlsr.structures.spelling import anonymous, as_tree
 from mlsr.structures.symbolic import to_sympy
@@ -78,10 +76,7 @@ def test_offered_structures_survive_the_normal_form_and_growth(tree):
     form = normal_form(anonymous(tree))
     assert n_parameters(as_tree(form)) == n_parameters(tree)
     assert normal_form(anonymous(as_tree(form))) == form
-    assert describe(tree, 1).coincidences == 0
     assert not uses_only(tree, DEFAULT_OPERATORS)
-    grown = [as_tree(each) for each in neighbours(form, (("x", 0, False),), DEFAULT_OPERATORS)]
-    assert len(pack(grown).sizes) == len(grown) > 10
 
 
 def test_a_sum_of_thousands_of_terms():

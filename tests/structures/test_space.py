@@ -2,19 +2,16 @@ import numpy as np
 import pytest
 
 from mlsr import MlsrError
-from mlsr.control import ALL_OPERATORS, DEFAULT_OPERATORS, PAPER_OPERATORS
+from mlsr.control import DEFAULT_OPERATORS, PAPER_OPERATORS
 from mlsr.core.linearise import Rows
 from mlsr.fitting.algebra import is_identifiable
 from mlsr.fitting.separate import THOROUGH, least_squares
-from mlsr.structures.growth import neighbours, uses_only
-from mlsr.structures.length import describe
+from mlsr.structures.curves import CURVES
 from mlsr.structures.normal import FREE, Undefined, normal_form
 from mlsr.structures.program import evaluate, evaluate_parts, linear_parameters, pack
 from mlsr.structures.space import exhaustive_space, raw_size, raw_trees
-from mlsr.structures.spelling import anonymous, as_tree, numbered
-from mlsr.structures.textbook import CURVES, curves_in, name_of
+from mlsr.structures.spelling import as_tree, numbered
 from mlsr.structures.tree import n_parameters, nodes
-from mlsr.structures.unit_free import unit_free_space
 
 N = 24
 POINTS = np.random.default_rng(0).uniform(0.4, 2, (3, N)) * np.random.default_rng(1).choice([-1, 1], (3, N))
@@ -33,7 +30,9 @@ def contains(tree, target):
     return any(least_squares(pack([tree]), rows, THOROUGH, seed)[1][0, 0] < 1e-12 for seed in range(60))
 
 
-@pytest.mark.parametrize(("n_columns", "operators", "head"), [(3, PAPER_OPERATORS, 3), (1, ALL_OPERATORS, 3)])
+@pytest.mark.parametrize(
+    ("n_columns", "operators", "head"), [(3, PAPER_OPERATORS, 3), (1, (*DEFAULT_OPERATORS, "sin", "cos"), 3)]
+)
 def test_each_raw_structure_has_an_equal_in_the_reduced_space(n_columns, operators, head):
     space, rng, lost = set(exhaustive_space(n_columns, operators, head).trees), np.random.default_rng(2), []
     raw = list(raw_trees(n_columns, operators, head))
@@ -83,36 +82,7 @@ def test_division_by_zero_is_undefined():
         normal_form(("div", X, ("sub", Z, Z)))
 
 
-def test_random_walks_of_growth_keep_to_structures_that_compile():
-    rng = np.random.default_rng(4)
-    for _ in range(15):
-        form = normal_form(FREE)
-        for _ in range(4):
-            moves = neighbours(form, (X, ("x", 1, False)), DEFAULT_OPERATORS)
-            assert pack([as_tree(move) for move in moves]).sizes.max() <= n_parameters(as_tree(form)) + 3
-            form = moves[rng.integers(len(moves))]
-
-
-def test_growth_reaches_products_and_compositions():
-    moves = neighbours(normal_form(("mul", FREE, X)), (X, Z), DEFAULT_OPERATORS)
-    assert normal_form(("mul", ("mul", FREE, X), ("exp", ("mul", FREE, Z)))) in moves
-    assert normal_form(("mul", FREE, ("log", ("add", ("c", 1.0), ("mul", FREE, X))))) in moves
-
-
-def test_the_unit_free_space_keeps_to_the_operators():
-    operators = ("+", "-", "*", "exp")
-    trees = unit_free_space((True, False), operators, 0, 300).trees
-    assert len(trees) > 100
-    assert all(uses_only(tree, operators) and n_parameters(tree) <= 3 for tree in trees)
-
-
-def test_textbook_curves_hold_in_any_units_and_keep_their_names():
-    assert [name_of(tree) for tree in curves_in(3)] == list(CURVES)
-    assert {describe(CURVES[name], 1).coincidences for name in ("logistic", "Michaelis-Menten", "power")} == {0}
-    assert describe(("add", X, ("exp", Z)), 2).coincidences == 3
-    assert describe(anonymous(CURVES["Gompertz"]), 1) == describe(CURVES["Gompertz"], 1)
-
-
 def test_a_repeated_parameter_can_still_be_linear():
-    assert linear_parameters(CURVES["asymptotic"]) == {0, 1}
-    assert linear_parameters(CURVES["first-order absorption"]) == {0}
+    curves = {curve.name.partition(" (")[0]: curve.tree for curve in CURVES}
+    assert linear_parameters(curves["asymptotic"]) == {0, 1}
+    assert linear_parameters(curves["first-order absorption"]) == {0}
