@@ -33,7 +33,7 @@ def _natural(entry: Entry, key: Key) -> tuple[np.ndarray, float]:
     k, solution = entry.hypothesis.keys.index(key), entry.solution
     values = np.append(solution.fixed[k], solution.modes[:, k])
     error = math.sqrt(max(inverse(solution.information)[k, k], 0.0) * len(solution.variances) ** (np.ptp(values) > 0))
-    return (np.exp(values), error * math.exp(values[0])) if key in entry.hypothesis.lognormal else (values, error)
+    return (np.exp(values), error * np.exp(values[0])) if key in entry.hypothesis.lognormal else (values, error)
 
 
 def _distance(values: np.ndarray, target: np.ndarray | float, error: float) -> float:
@@ -46,9 +46,8 @@ def _numbers(problem: Problem, entry: Entry) -> Iterator[Hypothesis]:
     if hypothesis.name is not None and not hypothesis.name.name:
         return
     exponents = {node[2][1] for node in nodes(hypothesis.curve) if node[0] in ("pow", "spow") and node[2][0] == "p"}
-    own = {
-        key: _natural(entry, key) for key in hypothesis.keys if problem.may_vary(key) and not hypothesis.hosted_by(key)
-    }
+    free = [key for key in hypothesis.keys if problem.may_vary(key) and not hypothesis.hosted_by(key)]
+    own = {key: natural for key in free if np.isfinite(2 * (natural := _natural(entry, key))[0]).all()}
     for key, (values, error) in own.items():
         middle = float(np.median(values))
         exact = key in exponents or _REACH * error < _COINCIDENCE

@@ -178,3 +178,9 @@ def test_results_are_identical_on_any_threads_and_after_a_fork(method):
     if "fork" in multiprocessing.get_all_start_methods():
         with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as pool:
             assert pool.submit(outcome, method, n_jobs=2).result(timeout=120) == expected
+
+
+def test_a_rival_whose_parameter_runs_off_beyond_all_numbers_is_passed_over():
+    law = laws.TEXTBOOK["michaelis-menten"].with_decoys(1)
+    simulation = laws.simulate(law, laws.generator("decoy-beside-curve", 71), noise=0.1)
+    assert names(mlsr.msr(simulation.formula, simulation.table)) == {"x"}
