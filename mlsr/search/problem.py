@@ -28,6 +28,7 @@ from mlsr.structures.tree import Tree, columns, n_parameters, substitute
 NEIGHBOURS = 4
 _CURVED_COLUMNS = 6
 _MOST_VARYING = 6
+_NEAR = 0.2  # of a column's range
 _POWERS = (-1.0, 2.0)  # of the mean, that a standard deviation may follow
 # Residuals must forget their past this many times in a typical group. A slower drift belongs to the group's curve.
 _MEMORIES = 6.0
@@ -223,13 +224,17 @@ class Problem:
 
 
 def _origins(values: np.ndarray) -> list[float]:
-    """List other origins for a column that is further from zero than it is wide: a round number, and its start."""
+    """List other origins for a column that is further from zero than it is wide.
+
+    They are a round number, and the column's start unless that lies near the round number.
+    """
     low, span = float(values.min()), float(np.ptp(values))
     if np.abs(values).min() <= span:
         return []
     unit = 10.0 ** round(math.log10(span))
     rounded = float(f"{math.floor(low / unit + 1e-9) * unit:.12g}")
-    return [origin for origin in dict.fromkeys([rounded, low]) if origin and float(f"{origin:.8g}") == origin]
+    origins = [rounded] if low - rounded <= _NEAR * span and rounded else [rounded, low]
+    return [origin for origin in origins if origin and float(f"{origin:.8g}") == origin]
 
 
 def _clock(spec: ModelSpec, settings: Settings, numbers: list[int]) -> int | None:

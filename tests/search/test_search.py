@@ -87,8 +87,7 @@ def test_a_change_of_units_leaves_the_held_out_error(name, change):
         return np.sqrt(np.mean((fit.predict(table[held]) - table.y[held]) ** 2)) / table.y.std()
 
     changed = data.assign(y=data.y * change.get("y", 1), x=data.x * change.get("x", 1) + change.get("shift", 0))
-    # From a distant origin the first row's time is on offer as a zero too.
-    assert error(changed) == pytest.approx(error(data), rel=0.25 if "shift" in change else 0.05)
+    assert error(changed) == pytest.approx(error(data), rel=0.05)
 
 
 def test_big_groups_do_not_buy_their_curve_at_a_small_ones_expense():
