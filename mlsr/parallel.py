@@ -248,14 +248,22 @@ class _Remote:
         parcel = self.parcels.pop(id(shared), None)
         if parcel is None or (self.client is not None and parcel.payload.status != "finished"):
             payload = pickle.dumps(shared, pickle.HIGHEST_PROTOCOL)
-            if self.client is not None:
-                if not self.client.nthreads():
-                    # Data needs a worker to hold it, and an adaptive cluster starts workers only for tasks.
-                    self.executor.submit(int).result()
-                payload = self.client.scatter(payload, hash=False)
+            payload = payload if self.client is None else self._scatter(payload)
             parcel = _Parcel(shared, uuid.uuid4().hex, payload)
         _keep_newest(self.parcels, id(shared), parcel)
         return parcel
+
+    def _scatter(self, payload: bytes, retries: int = 5) -> Any:
+        if not self.client.nthreads():
+            # Data needs a worker to hold it, and an adaptive cluster starts workers only for tasks.
+            self.executor.submit(int).result()
+        try:
+            return self.client.scatter(payload, hash=False)
+        except OSError:
+            if not retries:
+                raise
+            time.sleep(0.2)  # for the scheduler to notice that the worker which it chose has died
+            return self._scatter(payload, retries - 1)
 
     def map(self, function: Task, shared: Any, items: list[Any], workers: int, report: Report) -> list[Any]:
         if self.client is not None:
